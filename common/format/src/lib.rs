@@ -1,0 +1,1 @@
+//! Ids, log records, and key and row encodings.

@@ -1,0 +1,1 @@
+//! The bucket client and cache, the clock, and the messages between services.

@@ -1,0 +1,1 @@
+//! Cores, connections and the PostgreSQL protocol.

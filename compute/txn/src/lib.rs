@@ -1,0 +1,1 @@
+//! Snapshots, locks, write sets and commit.

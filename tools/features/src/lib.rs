@@ -1,0 +1,1 @@
+//! Depends on every third-party crate, so that building one crate beside it reuses the workspace's builds.

@@ -1,0 +1,1 @@
+//! The commit log: files, raft, fencing and the archive.
