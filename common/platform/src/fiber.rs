@@ -1,0 +1,456 @@
+//! Runs synchronous code as a future, so that waiting suspends one statement and not its core.
+//!
+//! [`run`] puts a closure on a pooled stack. Anywhere inside it, [`wait`] polls a future with the task's waker and
+//! switches back to the runtime while it is pending. Outside a fiber the same calls block the thread, which is how
+//! tests use them.
+//!
+//! Code on a fiber keeps three rules: it holds no mutex or `RefCell` borrow across a wait, long loops call [`check`],
+//! and unbounded recursion calls [`check_stack`]. A fiber is stopped through its [`Interrupt`], never by dropping it.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::future::Future;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use corosensei::stack::{DefaultStack, Stack};
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use futures::task::AtomicWaker;
+
+/// Address space of one stack. Only the pages that get touched cost memory.
+const STACK_BYTES: usize = 32 << 20;
+/// Depth at which [`check_stack`] refuses. The rest is for recursion that cannot fail, such as dropping a deep tree.
+const USABLE_STACK_BYTES: usize = 8 << 20;
+/// A stack that went deeper than this is unmapped after use, which gives its pages back.
+const SHALLOW_STACK_BYTES: usize = 256 << 10;
+/// What a plain thread is assumed to have left when it first asks.
+const THREAD_STACK_BYTES: usize = 1 << 20;
+const POOLED_STACKS: usize = 64;
+const CALLS_PER_CHECK: u32 = 64;
+const TIME_SLICE: Duration = Duration::from_millis(1);
+
+thread_local! {
+    static CURRENT: Cell<*const Frame> = const { Cell::new(ptr::null()) };
+    /// Addresses below this take the slow path of [`check_stack`].
+    static STACK_MARK: Cell<usize> = const { Cell::new(usize::MAX) };
+    static CALLS_LEFT: Cell<u32> = const { Cell::new(CALLS_PER_CHECK) };
+    static POOL: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `body` on a fiber that `interrupt` can stop. A panic in it becomes the future's error.
+///
+/// Dropping the future before it is ready leaks the fiber, because unwinding it could abandon a commit half-way.
+pub fn run<T: 'static>(interrupt: Arc<Interrupt>, body: impl FnOnce() -> T + 'static) -> std::io::Result<Fiber<T>> {
+    let stack = match POOL.with_borrow_mut(Vec::pop) {
+        Some(stack) => stack,
+        None => DefaultStack::new(STACK_BYTES)?,
+    };
+    let stack_base = stack.base().get();
+    let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder<*const Waker, ()>, waker| {
+        let frame = Frame {
+            yielder,
+            waker: Cell::new(waker),
+            interrupt,
+            deadline: Cell::new(None),
+            slice_start: Cell::new(None),
+            stack_base,
+            went_deep: Cell::new(false),
+        };
+        frame.enter();
+        (catch(body), frame.went_deep.get())
+    });
+    Ok(Fiber { coroutine: Some(coroutine) })
+}
+
+/// The body's outcome, and whether its stack grew.
+type Finished<T> = (Result<T, Panic>, bool);
+
+/// The future that [`run`] returns.
+pub struct Fiber<T: 'static> {
+    coroutine: Option<Coroutine<*const Waker, (), Finished<T>>>,
+}
+
+impl<T> Unpin for Fiber<T> {}
+
+impl<T> Future for Fiber<T> {
+    type Output = Result<T, Panic>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut coroutine = self.coroutine.take().expect("a finished fiber is not polled");
+        let outer = (CURRENT.get(), STACK_MARK.get());
+        let step = coroutine.resume(context.waker());
+        CURRENT.set(outer.0);
+        STACK_MARK.set(outer.1);
+        let CoroutineResult::Return((outcome, went_deep)) = step else {
+            self.coroutine = Some(coroutine);
+            return Poll::Pending;
+        };
+        POOL.with_borrow_mut(|pool| {
+            if !went_deep && pool.len() < POOLED_STACKS {
+                pool.push(coroutine.into_stack());
+            }
+        });
+        Poll::Ready(outcome)
+    }
+}
+
+impl<T> Drop for Fiber<T> {
+    fn drop(&mut self) {
+        if self.coroutine.as_ref().is_some_and(Coroutine::started) {
+            std::mem::forget(self.coroutine.take());
+        }
+    }
+}
+
+/// A panic that was caught, with its message.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Panic(pub String);
+
+/// Runs `body`, and turns a panic in it into an error.
+pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Panic> {
+    catch_unwind(AssertUnwindSafe(body)).map_err(|payload: Box<dyn Any + Send>| match payload.downcast::<String>() {
+        Ok(message) => Panic(*message),
+        Err(payload) => Panic(payload.downcast_ref::<&str>().copied().unwrap_or("unknown panic").to_owned()),
+    })
+}
+
+/// The state of a running fiber. It lives at the bottom of that fiber's stack.
+struct Frame {
+    yielder: *const Yielder<*const Waker, ()>,
+    /// The waker of the poll that resumed the fiber; replaced at every resumption.
+    waker: Cell<*const Waker>,
+    interrupt: Arc<Interrupt>,
+    deadline: Cell<Option<Instant>>,
+    slice_start: Cell<Option<Instant>>,
+    stack_base: usize,
+    went_deep: Cell<bool>,
+}
+
+impl Frame {
+    fn with<T>(action: impl FnOnce(Option<&Frame>) -> T) -> T {
+        // SAFETY: CURRENT is non-null only while the fiber that owns the frame runs, and so encloses this call.
+        action(unsafe { CURRENT.get().as_ref() })
+    }
+
+    fn enter(&self) {
+        CURRENT.set(self);
+        STACK_MARK.set(self.stack_base - if self.went_deep.get() { USABLE_STACK_BYTES } else { SHALLOW_STACK_BYTES });
+        self.slice_start.set(None);
+    }
+
+    fn yielder(&self) -> &Yielder<*const Waker, ()> {
+        // SAFETY: the yielder outlives the coroutine's body, which owns this frame.
+        unsafe { &*self.yielder }
+    }
+
+    fn wait<F: Future>(&self, mut future: Pin<&mut F>) -> F::Output {
+        loop {
+            // SAFETY: the waker belongs to the `poll` that resumed us, which does not return before we suspend.
+            let waker = unsafe { &*self.waker.get() };
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
+                return output;
+            }
+            self.waker.set(self.yielder().suspend(()));
+            self.enter();
+        }
+    }
+}
+
+/// Waits for `future`, whatever interrupts arrive. For steps that must finish once begun, such as a commit.
+pub fn wait<F: Future>(future: F) -> F::Output {
+    let future = pin!(future);
+    Frame::with(|frame| match frame {
+        Some(frame) => frame.wait(future),
+        None => block_thread(future),
+    })
+}
+
+fn block_thread<F: Future>(mut future: Pin<&mut F>) -> F::Output {
+    struct Unpark(std::thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => std::thread::park(),
+        }
+    }
+}
+
+/// Waits for `future`, or drops it when the fiber is interrupted or its statement runs out of time.
+pub fn wait_interruptibly<F: Future>(future: F) -> Result<F::Output, Interrupted> {
+    wait_bounded(future, false)
+}
+
+/// Like [`wait_interruptibly`], and also gives up after the interrupt's lock timeout.
+pub fn wait_for_lock<F: Future>(future: F) -> Result<F::Output, Interrupted> {
+    wait_bounded(future, true)
+}
+
+fn wait_bounded<F: Future>(future: F, is_lock: bool) -> Result<F::Output, Interrupted> {
+    let mut future = pin!(future);
+    Frame::with(|frame| {
+        let Some(frame) = frame else { return Ok(block_thread(future)) };
+        let statement = frame.deadline.get().map(|at| (at, Interrupted::StatementTimeout));
+        let lock = frame.interrupt.lock_timeout().filter(|_| is_lock);
+        let lock = lock.map(|timeout| (Instant::now() + timeout, Interrupted::LockTimeout));
+        let limit = statement.into_iter().chain(lock).min_by_key(|(at, _)| *at);
+        let mut timer = pin!(async {
+            let Some((at, reason)) = limit else { return std::future::pending().await };
+            tokio::time::sleep_until(at.into()).await;
+            reason
+        });
+        frame.wait(pin!(std::future::poll_fn(|context| {
+            if let Poll::Ready(output) = future.as_mut().poll(context) {
+                return Poll::Ready(Ok(output));
+            }
+            frame.interrupt.waker.register(context.waker());
+            frame.interrupt.take()?;
+            timer.as_mut().poll(context).map(Err)
+        })))
+    })
+}
+
+/// Sleeps, unless interrupted.
+pub fn sleep(duration: Duration) -> Result<(), Interrupted> {
+    if CURRENT.get().is_null() {
+        std::thread::sleep(duration);
+        return Ok(());
+    }
+    wait_interruptibly(tokio::time::sleep(duration))
+}
+
+/// Call once per step of any long loop: notices interrupts, and lets the core's other work run every millisecond.
+#[inline]
+pub fn check() -> Result<(), Interrupted> {
+    match CALLS_LEFT.get() {
+        0 => check_now(),
+        left => {
+            CALLS_LEFT.set(left - 1);
+            Ok(())
+        }
+    }
+}
+
+/// [`check`] for loops whose steps are slow: looks at the clock every time.
+#[cold]
+pub fn check_now() -> Result<(), Interrupted> {
+    CALLS_LEFT.set(CALLS_PER_CHECK);
+    Frame::with(|frame| {
+        let Some(frame) = frame else { return Ok(()) };
+        let now = Instant::now();
+        match frame.slice_start.get() {
+            None => frame.slice_start.set(Some(now)),
+            Some(start) if now - start >= TIME_SLICE => frame.wait(pin!(tokio::task::yield_now())),
+            Some(_) => {}
+        }
+        frame.interrupt.take()?;
+        if frame.deadline.get().is_some_and(|deadline| now >= deadline) {
+            frame.deadline.set(None);
+            return Err(Interrupted::StatementTimeout);
+        }
+        Ok(())
+    })
+}
+
+/// Sets when the current fiber's statement runs out of time.
+pub fn set_deadline(deadline: Option<Instant>) {
+    Frame::with(|frame| frame.map(|frame| frame.deadline.set(deadline)));
+}
+
+/// Call once per level of any recursion whose depth the input decides.
+#[inline]
+pub fn check_stack() -> Result<(), Interrupted> {
+    let marker = 0u8;
+    let address = ptr::from_ref(&marker).addr();
+    if address >= STACK_MARK.get() { Ok(()) } else { passed_stack_mark(address) }
+}
+
+#[cold]
+fn passed_stack_mark(address: usize) -> Result<(), Interrupted> {
+    Frame::with(|frame| match frame {
+        Some(frame) => {
+            frame.went_deep.set(true);
+            STACK_MARK.set(frame.stack_base - USABLE_STACK_BYTES);
+        }
+        None if STACK_MARK.get() == usize::MAX => STACK_MARK.set(address.saturating_sub(THREAD_STACK_BYTES)),
+        None => {}
+    });
+    if address >= STACK_MARK.get() { Ok(()) } else { Err(Interrupted::StackDepth) }
+}
+
+/// Runs `body` on the thread's own stack, for libraries that measure it. `body` must not wait.
+pub fn on_parent_stack<T>(body: impl FnOnce() -> T + Send) -> T {
+    struct Reenter<'a>(&'a Frame);
+    impl Drop for Reenter<'_> {
+        fn drop(&mut self) {
+            self.0.enter();
+        }
+    }
+    Frame::with(|frame| {
+        let Some(frame) = frame else { return body() };
+        let _reenter = Reenter(frame);
+        CURRENT.set(ptr::null());
+        STACK_MARK.set(usize::MAX);
+        frame.yielder().on_parent_stack(body)
+    })
+}
+
+/// Why a fiber was told to stop what it is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Interrupted {
+    #[error("canceling statement due to user request")]
+    Canceled,
+    #[error("canceling statement due to statement timeout")]
+    StatementTimeout,
+    #[error("canceling statement due to lock timeout")]
+    LockTimeout,
+    #[error("terminating connection due to administrator command")]
+    Terminated,
+    #[error("connection to client lost")]
+    ClientLost,
+    #[error("stack depth limit exceeded")]
+    StackDepth,
+}
+
+impl Interrupted {
+    pub fn sqlstate(self) -> &'static str {
+        match self {
+            Self::Canceled | Self::StatementTimeout => "57014",
+            Self::LockTimeout => "55P03",
+            Self::Terminated => "57P01",
+            Self::ClientLost => "08006",
+            Self::StackDepth => "54001",
+        }
+    }
+}
+
+/// Stops a session's fiber from any thread. A cancel is reported once; the end of a session is reported for ever.
+#[derive(Debug, Default)]
+pub struct Interrupt {
+    flags: AtomicU8,
+    lock_timeout_ms: AtomicU64,
+    waker: AtomicWaker,
+}
+
+impl Interrupt {
+    const CANCELED: u8 = 1;
+    const TERMINATED: u8 = 2;
+    const CLIENT_LOST: u8 = 4;
+
+    pub fn cancel(&self) {
+        self.raise(Self::CANCELED);
+    }
+
+    pub fn terminate(&self) {
+        self.raise(Self::TERMINATED);
+    }
+
+    pub fn lose_client(&self) {
+        self.raise(Self::CLIENT_LOST);
+    }
+
+    /// Forgets a cancel that arrived while nothing was running.
+    pub fn clear_cancel(&self) {
+        if self.flags.load(Ordering::Relaxed) & Self::CANCELED != 0 {
+            self.flags.fetch_and(!Self::CANCELED, Ordering::Relaxed);
+        }
+    }
+
+    /// Why the session must end, if it must.
+    pub fn ending(&self) -> Option<Interrupted> {
+        match self.flags.load(Ordering::Acquire) {
+            flags if flags & Self::CLIENT_LOST != 0 => Some(Interrupted::ClientLost),
+            flags if flags & Self::TERMINATED != 0 => Some(Interrupted::Terminated),
+            _ => None,
+        }
+    }
+
+    /// Ready once the session must end. For the task that owns the session, while no fiber of it runs.
+    pub fn poll_ending(&self, context: &mut Context<'_>) -> Poll<Interrupted> {
+        self.waker.register(context.waker());
+        self.ending().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Zero means no limit.
+    pub fn set_lock_timeout_ms(&self, timeout_ms: u64) {
+        self.lock_timeout_ms.store(timeout_ms, Ordering::Relaxed);
+    }
+
+    fn lock_timeout(&self) -> Option<Duration> {
+        Some(self.lock_timeout_ms.load(Ordering::Relaxed)).filter(|ms| *ms > 0).map(Duration::from_millis)
+    }
+
+    fn raise(&self, flag: u8) {
+        self.flags.fetch_or(flag, Ordering::Release);
+        self.waker.wake();
+    }
+
+    fn take(&self) -> Result<(), Interrupted> {
+        if self.flags.load(Ordering::Acquire) == 0 {
+            return Ok(());
+        }
+        self.clear_cancel();
+        Err(self.ending().unwrap_or(Interrupted::Canceled))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn on_fiber<T: 'static>(interrupt: &Arc<Interrupt>, body: impl FnOnce() -> T + 'static) -> T {
+        run(interrupt.clone(), body).unwrap().await.unwrap()
+    }
+
+    fn spin() -> Interrupted {
+        loop {
+            if let Err(reason) = check() {
+                return reason;
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_busy_fiber_lets_its_canceller_run() {
+        let interrupt = Arc::default();
+        let (reason, ()) = tokio::join!(on_fiber(&interrupt, spin), async { interrupt.cancel() });
+        assert_eq!(reason, Interrupted::Canceled);
+        assert_eq!(on_fiber(&interrupt, check_now).await, Ok(()), "a cancel is reported once");
+    }
+
+    #[tokio::test]
+    async fn timeouts_end_loops_and_waits() {
+        let interrupt = Arc::<Interrupt>::default();
+        interrupt.set_lock_timeout_ms(1);
+        let reasons = on_fiber(&interrupt, || {
+            let lock = wait_for_lock(std::future::pending::<()>());
+            set_deadline(Some(Instant::now()));
+            (lock, sleep(Duration::from_secs(1000)), spin())
+        });
+        let timeout = Interrupted::StatementTimeout;
+        assert_eq!(reasons.await, (Err(Interrupted::LockTimeout), Err(timeout), timeout));
+    }
+
+    #[tokio::test]
+    async fn endless_recursion_and_panics_become_errors() {
+        fn descend(depth: u64) -> Result<u64, Interrupted> {
+            check_stack()?;
+            if depth == u64::MAX { Ok(0) } else { Ok(std::hint::black_box(descend(depth + 1)?) + 1) }
+        }
+        assert_eq!(on_fiber(&Arc::default(), || descend(0)).await, Err(Interrupted::StackDepth));
+        assert_eq!(on_fiber(&Arc::default(), || on_parent_stack(|| descend(0))).await, Err(Interrupted::StackDepth));
+        let panicked = run(Arc::default(), || on_parent_stack(|| assert_eq!(1, 2, "broken"))).unwrap().await;
+        assert!(panicked.unwrap_err().0.contains("broken"));
+    }
+}

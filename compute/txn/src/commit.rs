@@ -1,0 +1,155 @@
+//! Commit: encode, then validate, queue and install in one short critical section, then wait for the log.
+//!
+//! Versions are installed before they are durable, so that later commits validate against them, but no snapshot shows
+//! them until the log confirms. If it does not, the database closes and they go with it.
+
+use std::future::Future;
+
+use hashbrown::HashSet;
+use tarn_format::record::MAX_RECORD_BYTES;
+use tarn_format::{Item, Lsn, RecordBuilder, StorageId};
+use tarn_platform::fiber;
+use tarn_platform::log::{Append, LogError};
+
+use crate::counters::{push_limit, row_ids_key};
+use crate::sequence::{push_state, sequence_key};
+use crate::snapshot::Snapshot;
+use crate::span::Span;
+use crate::transaction::State;
+use crate::writes::WriteSet;
+use crate::{Database, Error, Notification, Result, is_temporary};
+
+/// Room for the counters' limits that the critical section may add.
+const SPARE_RECORD_BYTES: usize = 1 << 20;
+
+pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
+    let database = &*transaction.session.database;
+    let (retired, notifications) = (transaction.retired.take(), transaction.notifications.take());
+    let mut writes = transaction.writes.take();
+    if writes.iter().next().is_none() && retired.is_empty() && notifications.is_empty() {
+        return Ok(None);
+    }
+    writes.settle(&retired, database)?;
+    let record = encode(&writes, &retired, &notifications);
+    if record.size_bytes() > MAX_RECORD_BYTES - SPARE_RECORD_BYTES {
+        return Err(Error::LimitExceeded("the transaction's catalog changes and notifications exceed 1 GiB"));
+    }
+    let mut lsn = None;
+    if !record.is_empty() || writes.logged().any(|(_, writes)| writes.created.is_some()) {
+        database.wait_for_room()?;
+        let (snapshot, reads) = (transaction.snapshot.take(), transaction.reads.take());
+        let has_events = !notifications.is_empty() || writes.storage(StorageId::CATALOG).is_some();
+        let reads = snapshot.as_ref().map(|snapshot| (snapshot, reads.spans()));
+        let durable = database.queue(record, &writes, reads, has_events)?;
+        lsn = Some(fiber::wait(durable)?);
+        for storage in &retired {
+            database.counters.forget(*storage);
+            database.sequences.forget(*storage);
+        }
+    }
+    transaction.session.temporary.borrow_mut().commit(&writes, &retired);
+    Ok(lsn)
+}
+
+fn encode(writes: &WriteSet, retired: &[StorageId], notifications: &[Notification]) -> RecordBuilder {
+    let mut record = RecordBuilder::with_capacity(writes.inline_bytes());
+    writes.encode(&mut record);
+    for (storage, created) in writes.logged().filter_map(|(storage, writes)| Some((storage, writes.created.as_ref()?)))
+    {
+        if created.row_ids_used > 0 {
+            push_limit(&mut record, &row_ids_key(storage), created.row_ids_used + 1);
+        }
+        if let Some(state) = created.sequence.state() {
+            push_state(&mut record, storage, state);
+        }
+    }
+    for &storage in retired.iter().filter(|storage| !is_temporary(**storage)) {
+        record.push(Item::Delete { key: &row_ids_key(storage) }).push(Item::Delete { key: &sequence_key(storage) });
+        record.push(Item::Retire(storage));
+    }
+    let mut sent = HashSet::new();
+    for Notification { channel, payload, sender_pid } in notifications {
+        if sent.insert((channel, payload)) {
+            record.push(Item::Notify { channel, payload, sender_pid: *sender_pid });
+        }
+    }
+    record
+}
+
+/// The end of the log, as far as this writer has queued it.
+pub(crate) struct Tail {
+    pub lsn: Lsn,
+    pub commit_time_us: i64,
+}
+
+/// Closes the database if the critical section panics, since the delta and the log may then disagree.
+struct CloseOnPanic<'a>(&'a Database);
+
+impl Drop for CloseOnPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.fail("a commit failed half-way");
+        }
+    }
+}
+
+impl Database {
+    /// Logs a record that belongs to no transaction.
+    pub(crate) async fn log_alone(&self, record: RecordBuilder) -> Result<()> {
+        let durable = self.queue(record, &WriteSet::default(), None, false)?;
+        durable.await.map(drop)
+    }
+
+    /// The critical section. The future resolves once the record is durable and visible.
+    fn queue<'a>(
+        &'a self,
+        mut record: RecordBuilder,
+        writes: &WriteSet,
+        reads: Option<(&Snapshot, &[Span])>,
+        has_events: bool,
+    ) -> Result<impl Future<Output = Result<Lsn>> + use<'a>> {
+        self.environment.log.check_writable().map_err(|error| Error::DiskFull(error.to_string().into()))?;
+        let now_us = self.environment.clock.wall_us();
+        let mut tail = self.tail.lock();
+        let _guard = CloseOnPanic(self);
+        self.check_open()?;
+        if let Some((snapshot, spans)) = reads.filter(|(_, spans)| !spans.is_empty()) {
+            if spans.iter().any(|span| self.committed.changed_after(snapshot.lsn, span)) {
+                return Err(Error::SerializationFailure);
+            }
+            snapshot.check()?;
+        }
+        self.counters.cover(&mut record);
+        let mut has_runs = false;
+        for (storage, writes) in writes.logged() {
+            writes.row_ids.iter().for_each(|counter| counter.cover(&mut record));
+            has_runs |= !writes.runs.is_empty();
+            if writes.created.is_some() {
+                self.committed.note_empty(storage);
+            }
+        }
+        let previous = tail.lsn;
+        *tail = Tail { lsn: previous.next(), commit_time_us: now_us.max(tail.commit_time_us + 1) };
+        let (lsn, record) = (tail.lsn, record.finish(tail.commit_time_us));
+        let append = Append { database: self.id(), epoch: self.epoch, previous, records: vec![record.clone()] };
+        let durable = self.environment.log.append(append);
+        let runs = writes.logged().flat_map(|(_, writes)| &writes.runs).map(|own| own.run.clone());
+        self.committed.install(lsn, &record, runs);
+        if has_events {
+            self.events.expect(lsn, record);
+        }
+        drop(tail);
+        self.note_growth(has_runs.then_some(lsn));
+        Ok(async move {
+            if let Err(error) = durable.await {
+                self.fail(&error);
+                return Err(match error {
+                    LogError::Unavailable(cause) => Error::OutcomeUnknown(cause.into()),
+                    refusal => Error::closed(refusal),
+                });
+            }
+            self.publish(lsn);
+            Ok(lsn)
+        })
+    }
+}

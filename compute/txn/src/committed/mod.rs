@@ -1,0 +1,160 @@
+//! What has been committed: per storage id, the delta over cached pages of the base.
+//!
+//! The delta holds every version after the *floor*, the LSN of the oldest base that a snapshot still uses. A reader
+//! takes the newest version in the delta that its snapshot shows. If there is none, the key has not changed between the
+//! floor and the snapshot, so its own base has the value, and so does any cached page that is not newer than the
+//! snapshot. Raising the floor moves versions from the delta into the pages under one lock, which keeps the cache
+//! valid from base to base.
+
+mod load;
+mod pages;
+mod prune;
+mod read;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
+use tarn_format::{Item, Lsn, Record, StorageId, key};
+
+pub(crate) use pages::PageCache;
+pub(crate) use read::CommittedScan;
+
+use self::pages::{Page, Pages};
+use crate::runs::OpenRun;
+use crate::span::{Key, Span};
+
+/// What one version costs beyond its key and value.
+const VERSION_OVERHEAD_BYTES: usize = 128;
+
+pub(crate) struct Committed {
+    storages: RwLock<HashMap<StorageId, Arc<Storage>>>,
+    retired: Mutex<Vec<(Lsn, StorageId)>>,
+    cache: Arc<PageCache>,
+    delta_bytes: AtomicUsize,
+}
+
+type Storage = RwLock<Layers>;
+
+struct Layers {
+    /// Oldest first within a key.
+    versions: BTreeMap<Key, SmallVec<[Version; 1]>>,
+    /// Oldest first. A version from the same commit is newer than a run.
+    runs: Vec<Arc<CommittedRun>>,
+    /// The LSN of the newest run that has left the delta.
+    runs_pruned_through: Lsn,
+    last_written: Lsn,
+    pages: Pages,
+}
+
+#[derive(Clone)]
+struct Version {
+    lsn: Lsn,
+    /// Part of the commit's record; `None` for a deletion.
+    value: Option<Bytes>,
+}
+
+/// A reader that holds one of these keeps the run in the delta.
+struct CommittedRun {
+    lsn: Lsn,
+    run: Arc<OpenRun>,
+}
+
+impl Committed {
+    pub fn new(cache: Arc<PageCache>) -> Self {
+        Self { storages: RwLock::default(), retired: Mutex::default(), cache, delta_bytes: AtomicUsize::new(0) }
+    }
+
+    /// Adds a record's versions, which no snapshot shows yet. `runs` are the ones it names, in its order.
+    pub fn install(&self, lsn: Lsn, record: &Record, runs: impl Iterator<Item = Arc<OpenRun>>) {
+        for run in runs {
+            run.mark_logged();
+            self.with_storage(key::storage(&run.span.start), |storage| {
+                let mut layers = storage.write();
+                layers.runs.push(Arc::new(CommittedRun { lsn, run }));
+                layers.last_written = lsn;
+            });
+        }
+        let mut added_bytes = 0;
+        let writes = record.items().filter_map(|item| match item {
+            Item::Put { key, value } => Some((key, Some(value))),
+            Item::Delete { key } => Some((key, None)),
+            Item::Retire(storage) => {
+                self.retired.lock().push((lsn, storage));
+                None
+            }
+            Item::Run(_) | Item::Notify { .. } => None,
+        });
+        let mut writes = writes.peekable();
+        while let Some(id) = writes.peek().map(|(key, _)| key::storage(key)) {
+            self.with_storage(id, |storage| {
+                let mut layers = storage.write();
+                layers.last_written = lsn;
+                while let Some((key, value)) = writes.next_if(|(key, _)| key::storage(key) == id) {
+                    let version = Version { lsn, value: value.map(|value| record.bytes().slice_ref(value)) };
+                    added_bytes += version.size_bytes(key);
+                    layers.versions.entry(Key::from_slice(key)).or_default().push(version);
+                }
+            });
+        }
+        self.delta_bytes.fetch_add(added_bytes, Ordering::Relaxed);
+    }
+
+    /// Records that no base holds anything of a storage that is about to be committed for the first time.
+    pub fn note_empty(&self, id: StorageId) {
+        self.with_storage(id, |storage| storage.write().pages.insert_all(&Page::build(Span::of(id), Lsn(0), &[])));
+    }
+
+    /// Whether any commit after `lsn`, visible yet or not, may have written within `span`.
+    pub fn changed_after(&self, lsn: Lsn, span: &Span) -> bool {
+        self.with_storage(key::storage(&span.start), |storage| {
+            let layers = storage.read();
+            let is_later = |versions: &[Version]| versions.last().is_some_and(|version| version.lsn > lsn);
+            layers.last_written > lsn
+                && (layers.runs.iter().any(|committed| committed.lsn > lsn && committed.run.span.overlaps(span))
+                    || layers.versions.range::<[u8], _>(span.bounds()).any(|(_, versions)| is_later(versions)))
+        })
+    }
+
+    pub fn delta_bytes(&self) -> usize {
+        self.delta_bytes.load(Ordering::Relaxed)
+    }
+
+    /// `action` must not wait, nor call this again.
+    fn with_storage<T>(&self, id: StorageId, action: impl FnOnce(&Arc<Storage>) -> T) -> T {
+        if let Some(storage) = self.storages.read().get(&id) {
+            return action(storage);
+        }
+        let create = || {
+            let storage = Arc::new(RwLock::new(Layers {
+                versions: BTreeMap::new(),
+                runs: Vec::new(),
+                runs_pruned_through: Lsn(0),
+                last_written: Lsn(0),
+                pages: Pages::new(self.cache.clone()),
+            }));
+            self.cache.register(&storage);
+            storage
+        };
+        let storage = self.storages.write().entry(id).or_insert_with(create).clone();
+        action(&storage)
+    }
+}
+
+impl Version {
+    /// The newest of a key's versions at or before `lsn`.
+    fn at(versions: &[Self], lsn: Lsn) -> Option<&Self> {
+        match versions.last() {
+            Some(newest) if newest.lsn <= lsn => Some(newest),
+            _ => versions[..versions.partition_point(|version| version.lsn <= lsn)].last(),
+        }
+    }
+
+    fn size_bytes(&self, key: &[u8]) -> usize {
+        VERSION_OVERHEAD_BYTES + key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
+}

@@ -1,0 +1,272 @@
+//! An open database: a base, and the log after it replayed into the delta.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tarn_format::{DatabaseId, Epoch, Item, Lsn, RecordBuilder, RunId};
+use tarn_platform::log::{Claim, Lease};
+use tarn_platform::run::Run;
+use tarn_platform::{Bases, Bucket, Clock, Log, fiber};
+use tokio::runtime::Handle;
+
+use crate::commit::Tail;
+use crate::committed::{Committed, PageCache};
+use crate::counters::Counters;
+use crate::events::Events;
+use crate::lock::LockTable;
+use crate::maintenance::{self, Signals};
+use crate::runs::{BlockCache, BlockWeight, OpenRun};
+use crate::sequence::Sequences;
+use crate::snapshot::{OpenGeneration, Snapshot};
+use crate::{Error, LockInfo, Notification, Result};
+
+const REPLAY_BYTES: usize = 8 << 20;
+/// How long a snapshot waits for the node's lease to be renewed, and how often it looks.
+const LEASE_PATIENCE: Duration = Duration::from_secs(10);
+const LEASE_POLL: Duration = Duration::from_millis(10);
+/// The share of the cache that holds decoded blocks of runs.
+const RUN_CACHE_SHARE: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// Cached rows and index entries, for all databases together.
+    pub cache_bytes: usize,
+    /// A transaction spills the writes it holds beyond this.
+    pub write_set_bytes: usize,
+    /// Beyond this much delta a database expires its oldest snapshots and makes writers wait.
+    /// It asks for a fold at a quarter.
+    pub delta_bytes: usize,
+    /// A transaction that locks more keys of one table tries to lock the table instead.
+    pub key_locks: usize,
+    /// One session's temporary tables.
+    pub temporary_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            cache_bytes: 256 << 20,
+            write_set_bytes: 32 << 20,
+            delta_bytes: 512 << 20,
+            key_locks: 100_000,
+            temporary_bytes: 1 << 30,
+        }
+    }
+}
+
+/// What all the databases of a node share.
+pub struct Environment {
+    pub(crate) log: Arc<dyn Log>,
+    pub(crate) bases: Arc<dyn Bases>,
+    pub(crate) bucket: Bucket,
+    pub(crate) clock: Clock,
+    pub(crate) limits: Limits,
+    pub(crate) runtime: Handle,
+    pub(crate) run_blocks: BlockCache,
+    pages: Arc<PageCache>,
+    lease: Arc<Lease>,
+}
+
+impl Environment {
+    /// Background work goes to `runtime`.
+    pub fn new(
+        log: Arc<dyn Log>,
+        bases: Arc<dyn Bases>,
+        bucket: Bucket,
+        clock: Clock,
+        limits: Limits,
+        runtime: Handle,
+    ) -> Self {
+        let run_bytes = limits.cache_bytes / RUN_CACHE_SHARE;
+        Self {
+            run_blocks: BlockCache::with_weighter((run_bytes >> 14).max(1), run_bytes as u64, BlockWeight),
+            pages: Arc::new(PageCache::new(limits.cache_bytes - run_bytes)),
+            lease: log.lease(),
+            log,
+            bases,
+            bucket,
+            clock,
+            limits,
+            runtime,
+        }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.pages.used_bytes() + self.run_blocks.weight() as usize
+    }
+}
+
+pub struct Database {
+    id: DatabaseId,
+    pub(crate) epoch: Epoch,
+    pub(crate) environment: Arc<Environment>,
+    pub(crate) committed: Committed,
+    pub(crate) generation: ArcSwap<OpenGeneration>,
+    /// The newest commit that snapshots show. Never behind `generation`.
+    pub(crate) visible: AtomicU64,
+    /// Its lock is the commit's critical section.
+    pub(crate) tail: Mutex<Tail>,
+    pub(crate) events: Events,
+    pub(crate) locks: Arc<LockTable>,
+    pub(crate) counters: Counters,
+    pub(crate) sequences: Sequences,
+    pub(crate) signals: Signals,
+    runs_allocated: AtomicU64,
+    /// Why the database is closed, once it is.
+    closed: OnceLock<Box<str>>,
+}
+
+impl Database {
+    /// Becomes the database's only writer. `listener` gets each committed notification, and must not wait.
+    pub fn open(
+        environment: &Arc<Environment>,
+        id: DatabaseId,
+        listener: impl Fn(Notification) + Send + Sync + 'static,
+    ) -> Result<Arc<Self>> {
+        let Claim { epoch, publication, last_lsn } = fiber::wait(environment.log.claim(id)).map_err(Error::closed)?;
+        let signals = Signals::default();
+        let generation = fiber::wait(OpenGeneration::open(publication.as_ref(), environment, &signals.wake))?;
+        let commit_time_us = publication.map_or(0, |publication| publication.commit_time_us);
+        let database = Arc::new(Self {
+            id,
+            epoch,
+            environment: environment.clone(),
+            committed: Committed::new(environment.pages.clone()),
+            visible: AtomicU64::new(last_lsn.0),
+            tail: Mutex::new(Tail { lsn: generation.lsn, commit_time_us }),
+            generation: ArcSwap::from_pointee(generation),
+            events: Events::new(last_lsn, Box::new(listener)),
+            locks: Arc::default(),
+            counters: Counters::default(),
+            sequences: Sequences::default(),
+            signals,
+            runs_allocated: AtomicU64::new(0),
+            closed: OnceLock::new(),
+        });
+        database.replay(last_lsn)?;
+        database.counters.resume(&database)?;
+        maintenance::start(&database);
+        Ok(database)
+    }
+
+    fn replay(&self, last_lsn: Lsn) -> Result<()> {
+        let (environment, mut lsn) = (&self.environment, self.tail.lock().lsn);
+        while lsn < last_lsn {
+            let records = fiber::wait(environment.log.read(self.id, lsn, REPLAY_BYTES)).map_err(Error::closed)?;
+            if records.is_empty() {
+                return Err(Error::closed(format!("the log ends at {lsn} and should reach {last_lsn}")));
+            }
+            for record in records.iter().take((last_lsn.0 - lsn.0) as usize) {
+                fiber::check()?;
+                lsn = lsn.next();
+                let ids = record.items().filter_map(|item| if let Item::Run(id) = item { Some(id) } else { None });
+                let opening = ids.map(|id| Run::open(&environment.bucket, self.id, id));
+                let runs = fiber::wait(futures::future::try_join_all(opening))?;
+                let with_runs = (!runs.is_empty()).then_some(lsn);
+                self.committed.install(lsn, record, runs.into_iter().map(|run| OpenRun::new(run, environment)));
+                *self.tail.lock() = Tail { lsn, commit_time_us: record.commit_time_us() };
+                self.note_growth(with_runs);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn id(&self) -> DatabaseId {
+        self.id
+    }
+
+    /// The newest visible commit.
+    pub fn lsn(&self) -> Lsn {
+        Lsn(self.visible.load(Ordering::SeqCst))
+    }
+
+    pub fn delta_bytes(&self) -> usize {
+        self.committed.delta_bytes()
+    }
+
+    /// Table and advisory locks, and the row and key locks that someone waits for.
+    pub fn locks(&self) -> Vec<LockInfo> {
+        self.locks.list()
+    }
+
+    /// The sessions that keep session `pid` waiting for a lock.
+    pub fn blockers(&self, pid: u32) -> Vec<u32> {
+        self.locks.blockers(pid)
+    }
+
+    /// Returns once every visible commit is in a base, and new snapshots use that base.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.check_open()?;
+        let through = self.lsn();
+        fiber::wait_interruptibly(self.environment.log.checkpoint(self.id, through))?.map_err(Error::closed)?;
+        self.wait_for_maintenance(|| self.generation.load().lsn >= through)
+    }
+
+    /// Logs the sequences' exact values and gives up the claim. No transaction may be open.
+    pub async fn close(&self) -> Result<()> {
+        let mut record = RecordBuilder::default();
+        self.sequences.push_exact_states(&mut record).await;
+        let logged = if record.is_empty() { Ok(()) } else { self.log_alone(record).await };
+        self.fail("it was shut down");
+        self.environment.log.release(self.id, self.epoch).await.map_err(Error::closed)?;
+        logged
+    }
+
+    /// Refuses every later snapshot and commit.
+    pub fn fail(&self, cause: impl ToString) {
+        self.closed.get_or_init(|| cause.to_string().into());
+        self.signals.wake.notify_one();
+        self.signals.progress.notify_waiters();
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.closed.get().map_or(Ok(()), |cause| Err(Error::Closed(cause.clone())))
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<Snapshot> {
+        self.check_lease()?;
+        Ok(self.unchecked_snapshot())
+    }
+
+    pub(crate) fn unchecked_snapshot(&self) -> Snapshot {
+        // In this order, the LSN cannot be behind the base.
+        let generation = self.generation.load_full();
+        Snapshot { generation, lsn: self.lsn() }
+    }
+
+    /// Makes sure that no other node can have committed to this database.
+    pub(crate) fn check_lease(&self) -> Result<()> {
+        let mut waited = Duration::ZERO;
+        while !self.environment.lease.is_valid() && self.closed.get().is_none() {
+            if waited >= LEASE_PATIENCE {
+                return Err(Error::closed("this node's lease has run out"));
+            }
+            fiber::sleep(LEASE_POLL)?;
+            waited += LEASE_POLL;
+        }
+        self.check_open()
+    }
+
+    pub(crate) fn get(&self, snapshot: &Snapshot, key: &[u8]) -> Result<Option<Bytes>> {
+        self.committed.get(snapshot, key)
+    }
+
+    /// The newest visible version of `key`, if it is newer than the snapshot.
+    pub(crate) fn get_newer(&self, snapshot: &Snapshot, key: &[u8]) -> Result<Option<Option<Bytes>>> {
+        self.committed.get_newer(snapshot, self.lsn(), key)
+    }
+
+    pub(crate) fn allocate_run(&self) -> RunId {
+        RunId { epoch: self.epoch, sequence: self.runs_allocated.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.signals.wake.notify_one();
+    }
+}

@@ -1,0 +1,65 @@
+//! What can go wrong in a transaction, and the SQLSTATE that tells a client what to do next.
+
+use tarn_platform::BucketError;
+use tarn_platform::fiber::Interrupted;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+    #[error("deadlock detected")]
+    Deadlock {
+        /// The sessions in the cycle: each waits for the next, and the last for the first.
+        pids: Box<[u32]>,
+    },
+    #[error("could not serialize access due to read/write dependencies among transactions")]
+    SerializationFailure,
+    #[error("snapshot too old")]
+    SnapshotTooOld,
+    #[error("index row size {0} exceeds maximum {max}", max = crate::MAX_KEY_BYTES)]
+    KeyTooLong(usize),
+    #[error("{0}")]
+    LimitExceeded(&'static str),
+    #[error("temporary tables exceed this session's limit of {0} bytes")]
+    TemporarySpaceFull(usize),
+    #[error("{0}")]
+    DiskFull(Box<str>),
+    #[error(transparent)]
+    Bucket(Box<BucketError>),
+    /// Nothing was written. The session must end, and the next one opens the database afresh.
+    #[error("the database was closed: {0}")]
+    Closed(Box<str>),
+    /// The commit may have landed, so a blind retry could apply it twice.
+    #[error("lost contact with the log before the commit was confirmed: {0}")]
+    OutcomeUnknown(Box<str>),
+}
+
+impl Error {
+    pub fn sqlstate(&self) -> &'static str {
+        match self {
+            Self::Interrupted(reason) => reason.sqlstate(),
+            Self::Deadlock { .. } => "40P01",
+            Self::SerializationFailure => "40001",
+            Self::SnapshotTooOld => "72000",
+            Self::KeyTooLong(_) | Self::LimitExceeded(_) => "54000",
+            Self::TemporarySpaceFull(_) => "53400",
+            Self::DiskFull(_) => "53100",
+            Self::Bucket(error) if matches!(**error, BucketError::Format(_)) => "XX001",
+            Self::Bucket(_) => "58030",
+            Self::Closed(_) => "57P02",
+            Self::OutcomeUnknown(_) => "08007",
+        }
+    }
+
+    pub(crate) fn closed(cause: impl ToString) -> Self {
+        Self::Closed(cause.to_string().into())
+    }
+}
+
+impl From<BucketError> for Error {
+    fn from(error: BucketError) -> Self {
+        Self::Bucket(Box::new(error))
+    }
+}

@@ -1,0 +1,253 @@
+//! The shared lock table: who holds what, and who waits.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tarn_platform::fiber;
+use tokio::sync::oneshot;
+
+use super::{LockInfo, LockMode, LockScope, LockTarget, Modes, Wait};
+use crate::{Error, Result};
+
+const STRONG_PARTITIONS: usize = 64;
+/// An emptied table that once held more entries than this gives its memory back.
+const RETAINED_ENTRIES: usize = 4096;
+
+/// The weak table locks that one session took without telling the table.
+pub(super) type WeakLocks = Mutex<Vec<(u32, LockMode)>>;
+
+pub(crate) struct LockTable {
+    state: Mutex<State>,
+    /// How many strong table locks are held or awaited, by OID modulo the length.
+    strong: [AtomicU32; STRONG_PARTITIONS],
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub locks: HashMap<LockTarget, Lock>,
+    /// What each waiting session waits for.
+    pub waiting: HashMap<u32, LockTarget>,
+    sessions: HashMap<u32, Arc<WeakLocks>>,
+}
+
+#[derive(Default)]
+pub(super) struct Lock {
+    pub holders: SmallVec<[(u32, Modes); 1]>,
+    pub queue: VecDeque<Waiter>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub pid: u32,
+    pub mode: LockMode,
+    pub scope: LockScope,
+}
+
+pub(super) struct Waiter {
+    pub request: Request,
+    /// It waits only for holders, because taking its turn would deadlock.
+    pub jumps_queue: bool,
+    granted: oneshot::Sender<()>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Acquired {
+    Newly,
+    Already,
+    Busy,
+}
+
+impl Default for LockTable {
+    fn default() -> Self {
+        Self { state: Mutex::default(), strong: [const { AtomicU32::new(0) }; STRONG_PARTITIONS] }
+    }
+}
+
+impl LockTable {
+    pub(super) fn register(&self, pid: u32) -> Arc<WeakLocks> {
+        self.state.lock().sessions.entry(pid).or_default().clone()
+    }
+
+    pub(super) fn unregister(&self, pid: u32) {
+        self.state.lock().sessions.remove(&pid);
+    }
+
+    /// Whether a weak lock may bypass the table. The caller holds its [`WeakLocks`], which a strong request visits
+    /// after raising the count, so one of the two always notices the other.
+    pub(super) fn allows_bypass(&self, oid: u32) -> bool {
+        self.strong[oid as usize % STRONG_PARTITIONS].load(Ordering::SeqCst) == 0
+    }
+
+    pub(super) fn acquire(&self, target: &LockTarget, request: Request, wait: Wait) -> Result<Acquired> {
+        let Some((oid, count)) = self.strong_count(target, request.mode) else {
+            return self.acquire_in_table(target, request, wait);
+        };
+        count.fetch_add(1, Ordering::SeqCst);
+        self.state.lock().adopt_weak_locks(oid);
+        let outcome = self.acquire_in_table(target, request, wait);
+        if !matches!(outcome, Ok(Acquired::Newly)) {
+            count.fetch_sub(1, Ordering::SeqCst);
+        }
+        outcome
+    }
+
+    fn acquire_in_table(&self, target: &LockTarget, request: Request, wait: Wait) -> Result<Acquired> {
+        let mut state = self.state.lock();
+        let lock = state.locks.entry(target.clone()).or_default();
+        let held = lock.modes_of(request.pid);
+        if held & request.bit() != 0 {
+            return Ok(Acquired::Already);
+        }
+        // Whoever is in the queue may be waiting for this very holder.
+        let jumps_queue = held != 0;
+        if lock.can_grant(request, if jumps_queue { 0 } else { lock.queue.len() }) {
+            lock.grant(request);
+            return Ok(Acquired::Newly);
+        }
+        if wait == Wait::Never {
+            return Ok(Acquired::Busy);
+        }
+        let (granted, grant) = oneshot::channel();
+        let position = if jumps_queue { 0 } else { lock.queue.len() };
+        lock.queue.insert(position, Waiter { request, jumps_queue, granted });
+        state.waiting.insert(request.pid, target.clone());
+        if let Some(pids) = state.find_deadlock(request.pid) {
+            state.withdraw(target, request);
+            return Err(Error::Deadlock { pids: pids.into() });
+        }
+        drop(state);
+        if let Err(reason) = fiber::wait_for_lock(grant) {
+            self.state.lock().withdraw(target, request);
+            return Err(reason.into());
+        }
+        Ok(Acquired::Newly)
+    }
+
+    pub(super) fn release(&self, locks: impl IntoIterator<Item = (LockTarget, Request)>) {
+        let mut state = None;
+        for (target, request) in locks {
+            state.get_or_insert_with(|| self.state.lock()).withdraw(&target, request);
+            if let Some((_, count)) = self.strong_count(&target, request.mode) {
+                count.fetch_sub(1, Ordering::SeqCst);
+            }
+        }
+        if let Some(mut state) = state
+            && state.locks.capacity() > RETAINED_ENTRIES.max(8 * state.locks.len())
+        {
+            state.locks.shrink_to_fit();
+        }
+    }
+
+    fn strong_count(&self, target: &LockTarget, mode: LockMode) -> Option<(u32, &AtomicU32)> {
+        match *target {
+            LockTarget::Object(oid) if mode.is_strong() => Some((oid, &self.strong[oid as usize % STRONG_PARTITIONS])),
+            _ => None,
+        }
+    }
+
+    /// Every lock, except the row and key locks that nobody waits for.
+    pub fn list(&self) -> Vec<LockInfo> {
+        let state = self.state.lock();
+        let mut list = Vec::new();
+        for (target, lock) in &state.locks {
+            if matches!(target, LockTarget::Key(_)) && lock.queue.is_empty() {
+                continue;
+            }
+            let info = |pid, mode, granted| LockInfo { target: target.clone(), pid, mode, granted };
+            for &(pid, modes) in &lock.holders {
+                let is_held = |mode: &LockMode| (modes | modes >> 8) & mode.bit(LockScope::Transaction) != 0;
+                list.extend(LockMode::ALL.into_iter().filter(is_held).map(|mode| info(pid, mode, true)));
+            }
+            list.extend(lock.queue.iter().map(|waiter| info(waiter.request.pid, waiter.request.mode, false)));
+        }
+        for (&pid, weak) in &state.sessions {
+            let info = |&(oid, mode): &_| LockInfo { target: LockTarget::Object(oid), pid, mode, granted: true };
+            list.extend(weak.lock().iter().map(info));
+        }
+        list
+    }
+
+    /// The sessions that keep `pid` waiting.
+    pub fn blockers(&self, pid: u32) -> Vec<u32> {
+        self.state.lock().blockers(pid).into_iter().map(|blocker| blocker.pid).collect()
+    }
+}
+
+impl State {
+    fn adopt_weak_locks(&mut self, oid: u32) {
+        for (&pid, weak) in &self.sessions {
+            for (_, mode) in weak.lock().extract_if(.., |(held, _)| *held == oid) {
+                let lock = self.locks.entry(LockTarget::Object(oid)).or_default();
+                lock.grant(Request { pid, mode, scope: LockScope::Transaction });
+            }
+        }
+    }
+
+    /// Takes back a request, whether it was granted or still waits.
+    fn withdraw(&mut self, target: &LockTarget, request: Request) {
+        let EntryRef::Occupied(mut entry) = self.locks.entry_ref(target) else { panic!("an unknown lock is released") };
+        let lock = entry.get_mut();
+        lock.holders.retain(|(pid, modes)| {
+            *modes &= if *pid == request.pid { !request.bit() } else { Modes::MAX };
+            *modes != 0
+        });
+        if !lock.queue.is_empty() {
+            if self.waiting.remove(&request.pid).is_some() {
+                lock.queue.retain(|waiter| waiter.request.pid != request.pid);
+            }
+            lock.grant_waiters(&mut self.waiting);
+        }
+        if lock.holders.is_empty() {
+            entry.remove();
+        }
+    }
+}
+
+impl Request {
+    pub fn bit(self) -> Modes {
+        self.mode.bit(self.scope)
+    }
+
+    pub fn conflicts_with(self, pid: u32, modes: Modes) -> bool {
+        pid != self.pid && modes & self.mode.conflicts() != 0
+    }
+}
+
+impl Lock {
+    fn modes_of(&self, pid: u32) -> Modes {
+        self.holders.iter().find(|(holder, _)| *holder == pid).map_or(0, |(_, modes)| *modes)
+    }
+
+    /// Whether neither a holder nor one of the first `ahead` waiters conflicts with the request.
+    fn can_grant(&self, request: Request, ahead: usize) -> bool {
+        let waiters = self.queue.iter().take(ahead).map(|waiter| (waiter.request.pid, waiter.request.bit()));
+        !self.holders.iter().copied().chain(waiters).any(|(pid, modes)| request.conflicts_with(pid, modes))
+    }
+
+    fn grant(&mut self, request: Request) {
+        match self.holders.iter_mut().find(|(holder, _)| *holder == request.pid) {
+            Some((_, modes)) => *modes |= request.bit(),
+            None => self.holders.push((request.pid, request.bit())),
+        }
+    }
+
+    pub fn grant_waiters(&mut self, waiting: &mut HashMap<u32, LockTarget>) {
+        let mut position = 0;
+        while let Some(waiter) = self.queue.get(position) {
+            if !self.can_grant(waiter.request, if waiter.jumps_queue { 0 } else { position }) {
+                position += 1;
+                continue;
+            }
+            let waiter = self.queue.remove(position).expect("the waiter was just seen");
+            self.grant(waiter.request);
+            waiting.remove(&waiter.request.pid);
+            // A waiter that was interrupted meanwhile withdraws the lock again itself.
+            let _ = waiter.granted.send(());
+        }
+    }
+}
