@@ -1,1 +1,17 @@
 //! Ids, log records, and key and row encodings.
+
+mod envelope;
+mod error;
+mod ids;
+pub mod key;
+mod publication;
+pub mod record;
+pub mod row;
+pub mod run;
+
+pub use envelope::Versioned;
+pub use error::FormatError;
+pub use ids::{DatabaseId, Epoch, Generation, Lsn, RowId, RunId, StorageId, TenantId};
+pub use key::{Direction, KeyRange};
+pub use publication::Publication;
+pub use record::{Item, Record, RecordBuilder};

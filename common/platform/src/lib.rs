@@ -1,1 +1,20 @@
 //! The bucket client and cache, the clock, and the messages between services.
+
+pub mod base;
+mod bucket;
+mod clock;
+pub mod control;
+pub mod fiber;
+pub mod history;
+pub mod layout;
+pub mod log;
+pub mod metrics;
+pub mod run;
+pub mod runtime;
+
+pub use base::{Base, BaseReaders, BaseScan, Bases};
+pub use bucket::{Bucket, BucketError, StoreError};
+pub use clock::Clock;
+pub use control::Control;
+pub use log::{Log, LogUpkeep};
+pub use object_store::path::Path as ObjectPath;

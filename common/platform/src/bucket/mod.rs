@@ -1,0 +1,242 @@
+//! The bucket client.
+//!
+//! Its futures may be polled from any thread: requests run on the bucket's own runtime, so that TLS and hashing never
+//! hold up a core, and a request finishes even if its caller goes away.
+
+mod connect;
+mod disk_cache;
+mod folder;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::SystemTime;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode};
+use tarn_format::{FormatError, Versioned};
+use tokio::runtime::Handle;
+
+pub use connect::StoreError;
+use disk_cache::DiskCache;
+
+use crate::layout::{self, Series};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BucketError {
+    #[error("object {0} is not in the bucket")]
+    NotFound(String),
+    #[error("object {0} is already in the bucket")]
+    AlreadyExists(String),
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("the bucket is unavailable: {0}")]
+    Unavailable(String),
+}
+
+impl From<object_store::Error> for BucketError {
+    fn from(error: object_store::Error) -> Self {
+        match error {
+            object_store::Error::NotFound { path, .. } => Self::NotFound(path),
+            object_store::Error::AlreadyExists { path, .. } => Self::AlreadyExists(path),
+            error => Self::Unavailable(with_causes(&error)),
+        }
+    }
+}
+
+impl From<slatedb::Error> for BucketError {
+    fn from(error: slatedb::Error) -> Self {
+        match error.kind() {
+            slatedb::ErrorKind::Data => {
+                tracing::error!("a base cannot be read: {}", with_causes(&error));
+                FormatError::Damaged { what: "a base in the bucket" }.into()
+            }
+            _ => Self::Unavailable(with_causes(&error)),
+        }
+    }
+}
+
+/// HTTP clients keep "connection refused" and its like several sources down.
+fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut message = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    message
+}
+
+#[derive(Clone)]
+pub struct Bucket {
+    store: Arc<dyn ObjectStore>,
+    /// `None` runs requests in place, which keeps tests deterministic.
+    runtime: Option<Handle>,
+    is_remote: bool,
+    cache: Option<Arc<DiskCache>>,
+}
+
+impl fmt::Debug for Bucket {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Bucket({})", self.store)
+    }
+}
+
+impl Bucket {
+    /// Takes a folder, or an `s3://`, `gs://` or `az://` URL with its credentials in the environment.
+    pub fn open(location: &str, runtime: Handle) -> Result<Self, StoreError> {
+        let (store, is_remote) = connect::connect(location, &runtime)?;
+        Ok(Self { store, runtime: Some(runtime), is_remote, cache: None })
+    }
+
+    pub fn over(store: Arc<dyn ObjectStore>) -> Self {
+        Self { store, runtime: None, is_remote: false, cache: None }
+    }
+
+    pub fn in_memory() -> Self {
+        Self::over(Arc::new(InMemory::new()))
+    }
+
+    /// Puts a disk cache behind `get_range`, which must then be used only on objects that never change.
+    pub fn with_disk_cache(self, folder: &std::path::Path, capacity_bytes: u64) -> io::Result<Self> {
+        Ok(Self { cache: Some(Arc::new(DiskCache::create(folder, capacity_bytes)?)), ..self })
+    }
+
+    /// For objects that are read once, and would only push others out of the cache.
+    pub fn uncached(&self) -> Self {
+        Self { cache: None, ..self.clone() }
+    }
+
+    /// For libraries that make their own requests.
+    pub fn store(&self) -> Arc<dyn ObjectStore> {
+        self.store.clone()
+    }
+
+    pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<(), BucketError> {
+        // A folder's files are as quick to read again as the cache's.
+        let cache = self.cache.clone().filter(|_| self.is_remote);
+        self.request(path, |store, path| async move {
+            store.put(&path, bytes.clone().into()).await?;
+            if let Some(cache) = cache {
+                tokio::task::spawn_blocking(move || cache.insert_object(&path, &bytes)).await.ok();
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Fails with `AlreadyExists` if the object does, which an earlier try of this same request may have caused.
+    pub async fn create(&self, path: &Path, bytes: Bytes) -> Result<(), BucketError> {
+        self.request(path, |store, path| async move {
+            store.put_opts(&path, bytes.into(), PutMode::Create.into()).await.map(drop)
+        })
+        .await
+    }
+
+    pub async fn get(&self, path: &Path) -> Result<Bytes, BucketError> {
+        Ok(self.get_dated(path).await?.0)
+    }
+
+    /// An object, and when it was written by the bucket's clock.
+    pub async fn get_dated(&self, path: &Path) -> Result<(Bytes, SystemTime), BucketError> {
+        self.request(path, |store, path| async move {
+            let object = store.get(&path).await?;
+            let written = object.meta.last_modified.into();
+            Ok((object.bytes().await?, written))
+        })
+        .await
+    }
+
+    pub async fn get_sealed<T: Versioned>(&self, path: &Path) -> Result<T, BucketError> {
+        let bytes = self.get(path).await?;
+        Ok(T::unseal(&bytes).inspect_err(|error| tracing::error!("object {path}: {error}"))?)
+    }
+
+    pub async fn size(&self, path: &Path) -> Result<u64, BucketError> {
+        self.request(path, |store, path| async move { Ok(store.head(&path).await?.size) }).await
+    }
+
+    /// Exactly these bytes of an object.
+    pub async fn get_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes, BucketError> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let bytes = match &self.cache {
+            Some(cache) => cache.read(self, path, range.clone()).await?,
+            None => self.fetch_range(path, range.clone()).await?,
+        };
+        if bytes.len() as u64 != range.end - range.start {
+            tracing::error!("object {path} ends before byte {}", range.end);
+            return Err(FormatError::Damaged { what: "an object in the bucket" }.into());
+        }
+        Ok(bytes)
+    }
+
+    /// Every object under a folder, in order.
+    pub async fn list(&self, folder: &Path) -> Result<Vec<Path>, BucketError> {
+        let list = |store: Arc<dyn ObjectStore>, folder| async move {
+            store.list(Some(&folder)).map_ok(|object| object.location).try_collect::<Vec<_>>().await
+        };
+        let mut paths = self.request(folder, list).await?;
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// The numbers of a series that are present, in order.
+    pub async fn list_series(&self, series: Series) -> Result<Vec<u64>, BucketError> {
+        Ok(self.list(&series.folder()).await?.iter().filter_map(layout::numbers::<1>).flatten().collect())
+    }
+
+    /// Succeeds also if the object is already gone.
+    pub async fn delete(&self, path: &Path) -> Result<(), BucketError> {
+        self.delete_all(vec![path.clone()]).await
+    }
+
+    pub async fn delete_all(&self, paths: Vec<Path>) -> Result<(), BucketError> {
+        self.request(&Path::default(), |store, _| async move {
+            let mut outcomes = store.delete_stream(stream::iter(paths).map(Ok).boxed());
+            while let Some(outcome) = outcomes.next().await {
+                match outcome {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Stops early at the end of the object.
+    async fn fetch_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes, BucketError> {
+        let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
+        self.request(path, |store, path| async move { store.get_opts(&path, options).await?.bytes().await }).await
+    }
+
+    async fn request<T, F>(
+        &self,
+        path: &Path,
+        make: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F,
+    ) -> Result<T, BucketError>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let request = make(self.store.clone(), path.clone());
+        Ok(match &self.runtime {
+            Some(runtime) => {
+                runtime.spawn(request).await.map_err(|error| BucketError::Unavailable(error.to_string()))?
+            }
+            None => request.await,
+        }?)
+    }
+
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        match &self.runtime {
+            Some(runtime) => runtime.spawn_blocking(work).await.ok(),
+            None => Some(work()),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A tenant's roles and databases, and the rules for changing them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tarn_format::{DatabaseId, TenantId};
+
+use super::ControlError;
+
+/// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub id: TenantId,
+    pub name: String,
+    /// By OID.
+    pub roles: BTreeMap<u32, Role>,
+    /// By OID.
+    pub databases: BTreeMap<u32, Database>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Role {
+    pub oid: u32,
+    /// Counts the changes to this role, so that one made from a stale copy is refused.
+    pub revision: u64,
+    pub name: String,
+    /// A SCRAM verifier, as `pg_authid.rolpassword` shows it.
+    pub password: Option<String>,
+    pub superuser: bool,
+    pub inherit: bool,
+    pub create_role: bool,
+    pub create_database: bool,
+    pub login: bool,
+    pub replication: bool,
+    pub bypass_row_security: bool,
+    pub connection_limit: Option<u32>,
+    /// Microseconds since 1970.
+    pub valid_until_us: Option<i64>,
+    pub member_of: Vec<Membership>,
+    pub settings: Vec<Setting>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub role: u32,
+    pub grantor: u32,
+    pub admin: bool,
+    pub inherit: bool,
+    pub set: bool,
+}
+
+/// A default for sessions, from `ALTER ROLE … SET` or `ALTER DATABASE … SET`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    /// The database's OID, for a role's setting `IN DATABASE`.
+    pub in_database: Option<u32>,
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Database {
+    pub id: DatabaseId,
+    pub oid: u32,
+    /// Counts the changes to this entry, so that one made from a stale copy is refused.
+    pub revision: u64,
+    pub name: String,
+    pub owner: u32,
+    pub allow_connections: bool,
+    pub is_template: bool,
+    pub connection_limit: Option<u32>,
+    pub settings: Vec<Setting>,
+    /// `None` means PostgreSQL's default privileges.
+    pub grants: Option<Vec<DatabaseGrant>>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DatabaseGrant {
+    /// 0 is PUBLIC.
+    pub grantee: u32,
+    pub grantor: u32,
+    /// The SQL layer's bit sets.
+    pub privileges: u32,
+    pub grantable: u32,
+}
+
+/// An `Alter…` carries an edited copy of the entry, with the `revision` it was read at. Renaming is one such edit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    CreateRole(Role),
+    AlterRole(Role),
+    DropRole {
+        oid: u32,
+    },
+    AlterDatabase(Database),
+    /// Its data is deleted later, in the background.
+    DropDatabase {
+        oid: u32,
+    },
+}
+
+impl Database {
+    pub fn new(name: impl Into<String>, owner: u32) -> Self {
+        Self { name: name.into(), owner, allow_connections: true, ..Self::default() }
+    }
+}
+
+impl Tenant {
+    pub fn role_named(&self, name: &str) -> Option<&Role> {
+        self.roles.values().find(|role| role.name == name)
+    }
+
+    pub fn database_named(&self, name: &str) -> Option<&Database> {
+        self.databases.values().find(|database| database.name == name)
+    }
+
+    /// Makes one change, or none if it fails. A transaction applies its buffered changes to a copy to see them.
+    pub fn apply(&mut self, change: &Change) -> Result<(), ControlError> {
+        match change {
+            Change::CreateRole(role) => {
+                if self.roles.contains_key(&role.oid) {
+                    return Err(ControlError::DuplicateRole(role.name.clone()));
+                }
+                self.put_role(role.clone())
+            }
+            Change::AlterRole(role) => {
+                let current = self.roles.get(&role.oid).ok_or(ControlError::UnknownRole(role.oid))?;
+                let revision = next_revision(current.revision, role.revision, &current.name)?;
+                self.put_role(Role { revision, ..role.clone() })
+            }
+            Change::DropRole { oid } => self.drop_role(*oid),
+            Change::AlterDatabase(database) => {
+                let current = self.databases.get(&database.oid).ok_or(ControlError::UnknownDatabase(database.oid))?;
+                let revision = next_revision(current.revision, database.revision, &current.name)?;
+                self.put_database(Database { id: current.id, revision, ..database.clone() })
+            }
+            Change::DropDatabase { oid } => {
+                self.databases.remove(oid).ok_or(ControlError::UnknownDatabase(*oid))?;
+                self.edit_roles(|role| role.settings.extract_if(.., |set| set.in_database == Some(*oid)).count());
+                Ok(())
+            }
+        }
+    }
+
+    /// Adds or replaces a database, if its name is free and its owner exists.
+    pub fn put_database(&mut self, database: Database) -> Result<(), ControlError> {
+        let is_taken = self.database_named(&database.name).is_some_and(|other| other.oid != database.oid);
+        if is_taken || matches!(database.name.as_str(), "template0" | "template1") {
+            return Err(ControlError::DuplicateDatabase(database.name));
+        }
+        if !self.roles.contains_key(&database.owner) {
+            return Err(ControlError::UnknownRole(database.owner));
+        }
+        self.databases.insert(database.oid, database);
+        Ok(())
+    }
+
+    fn put_role(&mut self, role: Role) -> Result<(), ControlError> {
+        if self.role_named(&role.name).is_some_and(|other| other.oid != role.oid) {
+            return Err(ControlError::DuplicateRole(role.name));
+        }
+        self.roles.insert(role.oid, role);
+        Ok(())
+    }
+
+    fn drop_role(&mut self, oid: u32) -> Result<(), ControlError> {
+        let role = self.roles.get(&oid).ok_or(ControlError::UnknownRole(oid))?;
+        let depends = |database: &&Database| {
+            database.owner == oid || database.grants.iter().flatten().any(|grant| grant.grantee == oid)
+        };
+        if let Some(database) = self.databases.values().find(depends) {
+            return Err(ControlError::RoleInUse { role: role.name.clone(), database: database.name.clone() });
+        }
+        self.roles.remove(&oid);
+        self.edit_roles(|role| role.member_of.extract_if(.., |membership| membership.role == oid).count());
+        Ok(())
+    }
+
+    /// `edit` returns how many things it changed.
+    fn edit_roles(&mut self, edit: impl Fn(&mut Role) -> usize) {
+        for role in self.roles.values_mut() {
+            role.revision += u64::from(edit(role) > 0);
+        }
+    }
+}
+
+fn next_revision(current: u64, read_at: u64, name: &str) -> Result<u64, ControlError> {
+    if current == read_at { Ok(current + 1) } else { Err(ControlError::ConcurrentChange(name.to_owned())) }
+}

@@ -1,0 +1,281 @@
+//! The log as the other services see it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::{BoxFuture, try_join_all};
+use parking_lot::Mutex;
+use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
+use tarn_platform::log::{Append, Chore, Claim, Lease, LogError, Progress, StreamStatus};
+use tarn_platform::{Bucket, BucketError, Clock, Log, LogUpkeep, history};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use crate::appender::Queued;
+use crate::archive::Extent;
+use crate::journal::Supply;
+use crate::raft::{self, Raft};
+use crate::state::{Command, Life, Outcome, State};
+use crate::streams::Streams;
+use crate::{Halt, Limits, tenure};
+
+/// The most archive objects that one read fetches, all at once.
+const MAX_EXTENTS_PER_READ: usize = 32;
+/// How soon a caller who waits for the archive asks again, in case its records were still on their way to the disk.
+const ARCHIVE_NUDGE: Duration = Duration::from_millis(20);
+
+/// Dropping it stops the log as a crash would.
+pub struct WalService {
+    pub(crate) node: Arc<Node>,
+    /// Unbounded, but each append has a transaction waiting for it.
+    pub(crate) appends: mpsc::UnboundedSender<Queued>,
+}
+
+/// What the log's tasks share.
+pub(crate) struct Node {
+    pub raft: Raft,
+    pub streams: Arc<Mutex<Streams>>,
+    pub supply: watch::Receiver<Supply>,
+    pub bucket: Bucket,
+    pub clock: Clock,
+    pub limits: Limits,
+    /// While it lasts, no other deployment has the bucket.
+    pub tenure: Lease,
+    /// The lease of the compute node in this process, which only a halt can end.
+    pub lease: Arc<Lease>,
+    pub halt: Halt,
+    pub archive_wanted: Notify,
+    /// Signalled after each archive object and each heartbeat.
+    pub progressed: watch::Sender<()>,
+    pub chores: Mutex<VecDeque<(DatabaseId, Chore)>>,
+    pub chore_added: Notify,
+}
+
+impl Node {
+    pub(crate) async fn propose(&self, command: Command) -> Outcome {
+        self.unless_halted(raft::propose(&self.raft, vec![command])).await??.remove(0)
+    }
+
+    pub(crate) fn ask_for(&self, database: DatabaseId, chore: Chore) {
+        let mut chores = self.chores.lock();
+        if chores.back() != Some(&(database, chore)) {
+            chores.push_back((database, chore));
+            self.chore_added.notify_one();
+        }
+    }
+
+    /// Why appends must wait, if they must.
+    pub(crate) fn obstacle(&self) -> Option<&'static str> {
+        if self.supply.borrow().disk_full.is_some() {
+            Some("the log's disk is full")
+        } else if !self.tenure.is_valid() {
+            Some("heartbeats are not reaching the bucket")
+        } else if self.streams.lock().state.unarchived_bytes >= self.limits.max_unarchived_bytes {
+            Some("too much of the log is not yet in the bucket")
+        } else {
+            None
+        }
+    }
+
+    async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Result<T, LogError> {
+        self.halt.unless_raised(work).await.map_err(LogError::Unavailable)
+    }
+
+    async fn archive_until(&self, is_done: impl Fn(&State) -> Result<bool, LogError>) -> Result<(), LogError> {
+        let mut progressed = self.progressed.subscribe();
+        while !is_done(&self.streams.lock().state)? {
+            self.archive_wanted.notify_one();
+            self.unless_halted(tokio::time::timeout(ARCHIVE_NUDGE, progressed.changed())).await?.ok();
+        }
+        Ok(())
+    }
+}
+
+impl WalService {
+    /// Why commits are waiting or refused, if they are.
+    pub fn trouble(&self) -> Option<String> {
+        self.node.halt.reason().or_else(|| self.node.obstacle().map(str::to_owned))
+    }
+
+    /// Resolves when the log stops by itself: its disk failed, or another deployment took over.
+    pub async fn halted(&self) -> String {
+        self.node.halt.raised().await
+    }
+
+    /// Returns once everything accepted so far is in the bucket.
+    pub async fn archive(&self) -> Result<(), LogError> {
+        let accepted = self.node.streams.lock().state.applied_index;
+        self.node.archive_until(|state| Ok(state.is_archived() || state.archive.through_index >= accepted)).await
+    }
+
+    /// Archives everything, stops, and lets another deployment have the bucket at once.
+    pub async fn shutdown(&self) -> Result<(), LogError> {
+        self.node.archive_until(|state| Ok(state.is_archived())).await?;
+        self.node.halt.raise("it has been shut down");
+        Ok(tenure::release(&self.node).await?)
+    }
+
+    fn set_pins(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError> {
+        let mut streams = self.node.streams.lock();
+        streams.state.head(database).check_writer(epoch)?;
+        if streams.set_pins(database, in_use) {
+            self.node.ask_for(database, Chore::Collect);
+        }
+        Ok(())
+    }
+
+    /// `None` if they have left the archive.
+    async fn read_extents(&self, extents: Vec<Extent>, after: Lsn) -> Result<Option<Vec<Record>>, BucketError> {
+        if extents.first().is_none_or(|first| first.previous > after) {
+            return Ok(None);
+        }
+        match try_join_all(extents.into_iter().map(|extent| extent.read(&self.node.bucket))).await {
+            Err(BucketError::NotFound(_)) => Ok(None),
+            read => Ok(Some(read?.into_iter().flat_map(|stretch| stretch.into_records_after(after)).collect())),
+        }
+    }
+}
+
+impl Drop for WalService {
+    fn drop(&mut self) {
+        self.node.halt.raise("it has been dropped");
+    }
+}
+
+/// The items up to and including the one that fills `max_bytes`.
+fn take_bytes<T>(
+    items: impl Iterator<Item = T>,
+    max_bytes: usize,
+    size: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = T> {
+    let mut room_bytes = max_bytes.max(1);
+    items.take_while(move |item| {
+        let had_room = room_bytes > 0;
+        room_bytes = room_bytes.saturating_sub(size(item));
+        had_room
+    })
+}
+
+#[async_trait]
+impl Log for WalService {
+    async fn claim(&self, database: DatabaseId) -> Result<Claim, LogError> {
+        {
+            // The base that the claim returns is this one or a later one.
+            let mut streams = self.node.streams.lock();
+            let newest = streams.state.head(database).generation();
+            streams.set_pins(database, vec![newest]);
+        }
+        Ok(self.node.propose(Command::Claim(database)).await?.expect("an accepted claim has an outcome"))
+    }
+
+    fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {
+        let ((reply, outcome), halt) = (oneshot::channel(), self.node.halt.clone());
+        self.appends.send(Queued { append, reply }).ok();
+        Box::pin(async move {
+            outcome.await.unwrap_or_else(|_| Err(LogError::Unavailable(halt.reason().unwrap_or_default())))
+        })
+    }
+
+    fn check_writable(&self) -> Result<(), LogError> {
+        self.node.supply.borrow().disk_full.clone().map_or(Ok(()), |cause| Err(LogError::DiskFull(cause)))
+    }
+
+    async fn read(&self, database: DatabaseId, after: Lsn, max_bytes: usize) -> Result<Vec<Record>, LogError> {
+        let extents = {
+            let state = &self.node.streams.lock().state;
+            state.head(database).check_live()?;
+            if after >= state.archive.head(database).last {
+                let records = state.unarchived(database, after).cloned();
+                return Ok(take_bytes(records, max_bytes, |record| record.bytes().len()).collect());
+            }
+            let extents = state.archive.extents_after(database, after).copied().take(MAX_EXTENTS_PER_READ);
+            take_bytes(extents, max_bytes, |extent| extent.size_bytes as usize).collect()
+        };
+        if let Some(records) = self.read_extents(extents, after).await? {
+            return Ok(records);
+        }
+        if let Some(records) = history::read(&self.node.bucket, database, after).await? {
+            return Ok(records);
+        }
+        match self.node.streams.lock().state.head(database).folded() {
+            folded if folded > after => Err(LogError::Trimmed { folded }),
+            _ => Err(LogError::Unavailable(format!(
+                "the bucket has lost record {} of database {database}",
+                after.next()
+            ))),
+        }
+    }
+
+    fn watch(&self, database: DatabaseId) -> watch::Receiver<StreamStatus> {
+        self.node.streams.lock().watch(database)
+    }
+
+    fn lease(&self) -> Arc<Lease> {
+        self.node.lease.clone()
+    }
+
+    async fn pin(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError> {
+        self.set_pins(database, epoch, in_use)
+    }
+
+    async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError> {
+        let is_archived =
+            |state: &State| state.head(database).check_live().map(|()| state.archive.head(database).last >= through);
+        self.node.archive_until(is_archived).await?;
+        let mut status = self.watch(database);
+        loop {
+            let head = self.node.streams.lock().state.head(database).clone();
+            head.check_live()?;
+            if head.folded() >= through {
+                return Ok(head.publication);
+            }
+            self.node.ask_for(database, Chore::Fold);
+            let changed = tokio::time::timeout(self.node.limits.archive_interval, status.changed());
+            self.node.unless_halted(changed).await?.ok();
+        }
+    }
+
+    async fn release(&self, database: DatabaseId, epoch: Epoch) -> Result<(), LogError> {
+        match self.set_pins(database, epoch, Vec::new()) {
+            // The claim has ended already.
+            Err(LogError::Fenced { .. } | LogError::Dropped) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+#[async_trait]
+impl LogUpkeep for WalService {
+    async fn next_chore(&self) -> Result<(DatabaseId, Chore), LogError> {
+        loop {
+            if let Some(chore) = self.node.chores.lock().pop_front() {
+                return Ok(chore);
+            }
+            self.node.unless_halted(self.node.chore_added.notified()).await?;
+        }
+    }
+
+    async fn progress(&self, database: DatabaseId) -> Result<Progress, LogError> {
+        if self.node.halt.reason().is_some() || !self.node.tenure.is_valid() {
+            return Err(LogError::Unavailable(self.trouble().unwrap_or_default()));
+        }
+        let streams = self.node.streams.lock();
+        streams.state.head(database).check_live()?;
+        Ok(streams.progress(database))
+    }
+
+    async fn publish(&self, database: DatabaseId, publication: Publication) -> Result<(), LogError> {
+        self.node.propose(Command::Publish(database, publication)).await.map(drop)
+    }
+
+    async fn drop_stream(&self, database: DatabaseId) -> Result<(), LogError> {
+        self.node.propose(Command::Retire(database, Life::Dropped)).await?;
+        self.node.streams.lock().set_pins(database, Vec::new());
+        Ok(())
+    }
+
+    async fn erased(&self, database: DatabaseId) -> Result<(), LogError> {
+        self.node.propose(Command::Retire(database, Life::Erased)).await.map(drop)
+    }
+}
