@@ -1,1 +1,197 @@
 //! Tenants, roles and databases.
+//!
+//! Control's state is a map in a reserved stream of the log, fenced, archived and folded like any database. All of it
+//! is kept in memory. Changes take turns, and each is visible only once it is durable.
+
+mod entry;
+mod stream;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use parking_lot::RwLock;
+use tarn_format::TenantId;
+use tarn_platform::control::{
+    Change, ControlError, Database, FIRST_DATABASE_OID, FIRST_ROLE_OID, Role, Tenant, scram_verifier,
+};
+use tarn_platform::{Bases, Clock, Control, LogUpkeep};
+use tokio::sync::Mutex;
+
+use entry::{Counters, Edits, Entry};
+pub use stream::OpenError;
+use stream::Stream;
+
+/// PostgreSQL's OIDs below this are built in. A tenant's roles and databases count up from here.
+const FIRST_OID: u32 = 16384;
+
+pub struct ControlService(Arc<Shared>);
+
+struct Shared {
+    tenants: RwLock<Tenants>,
+    version: AtomicU64,
+    writer: Mutex<Writer>,
+}
+
+#[derive(Default)]
+struct Tenants {
+    by_id: HashMap<TenantId, Arc<Tenant>>,
+    ids_by_name: HashMap<String, TenantId>,
+}
+
+struct Writer {
+    stream: Stream,
+    /// A failed change may leave these ahead of the log, which only skips some numbers.
+    counters: Counters,
+    next_oids: HashMap<TenantId, u32>,
+}
+
+impl ControlService {
+    /// Claims control's stream, and loads it.
+    pub async fn open(log: Arc<dyn LogUpkeep>, bases: &dyn Bases, clock: Clock) -> Result<Self, OpenError> {
+        let (stream, entries) = Stream::open(log, bases, clock).await?;
+        let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new() };
+        let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
+        for entry in entries {
+            match entry {
+                Entry::Counters(counters) => writer.counters = counters,
+                Entry::Tenant { id, name, next_oid } => {
+                    let tenant = loaded.entry(id).or_default();
+                    (tenant.id, tenant.name) = (id, name);
+                    writer.next_oids.insert(id, next_oid);
+                }
+                Entry::Role(id, role) => drop(loaded.entry(id).or_default().roles.insert(role.oid, role)),
+                Entry::Database(id, found) => drop(loaded.entry(id).or_default().databases.insert(found.oid, found)),
+                Entry::Dropping(database) => dropped.push(database),
+            }
+        }
+        writer.stream.finish_drops(dropped).await?;
+        let mut tenants = Tenants::default();
+        loaded.into_values().for_each(|tenant| tenants.insert(tenant));
+        Ok(Self(Arc::new(Shared {
+            tenants: RwLock::new(tenants),
+            version: AtomicU64::new(1),
+            writer: Mutex::new(writer),
+        })))
+    }
+
+    /// Creates a tenant with a superuser and a database, both called `postgres`.
+    pub async fn create_tenant(&self, name: &str, password: &str) -> Result<TenantId, ControlError> {
+        let superuser = Role {
+            oid: FIRST_ROLE_OID,
+            name: "postgres".into(),
+            password: Some(scram_verifier(password)),
+            superuser: true,
+            inherit: true,
+            create_role: true,
+            create_database: true,
+            login: true,
+            replication: true,
+            bypass_row_security: true,
+            ..Role::default()
+        };
+        let name = name.to_owned();
+        self.change(move |tenants, writer| {
+            if tenants.ids_by_name.contains_key(&name) {
+                return Err(ControlError::DuplicateTenant(name));
+            }
+            let id = writer.counters.allocate_tenant();
+            writer.next_oids.insert(id, FIRST_OID);
+            let mut tenant = Tenant { id, name, ..Tenant::default() };
+            tenant.apply(&Change::CreateRole(superuser))?;
+            let (oid, database) = (FIRST_DATABASE_OID, writer.counters.allocate_database());
+            tenant.put_database(Database { id: database, oid, ..Database::new("postgres", FIRST_ROLE_OID) })?;
+            Ok((tenant, id))
+        })
+        .await
+    }
+
+    /// Runs `edit`, which returns one tenant as it should be, and makes that so.
+    async fn change<T, E>(&self, edit: E) -> Result<T, ControlError>
+    where
+        T: Send + 'static,
+        E: FnOnce(&Tenants, &mut Writer) -> Result<(Tenant, T), ControlError> + Send + 'static,
+    {
+        let shared = self.0.clone();
+        // A task of its own, so that a caller who gives up cannot leave the log ahead of memory.
+        let task = tokio::spawn(async move {
+            let mut writer = shared.writer.lock().await;
+            let (after, output) = edit(&shared.tenants.read(), &mut writer)?;
+            let before = shared.tenants.read().by_id.get(&after.id).cloned().unwrap_or_default();
+            let edits = Edits::between(&before, &after, writer.next_oids[&after.id], writer.counters);
+            let dropped = edits.dropped_databases();
+            writer.stream.write(edits).await?;
+            shared.tenants.write().insert(after);
+            shared.version.fetch_add(1, Ordering::Release);
+            if let Err(error) = writer.stream.finish_drops(dropped).await {
+                tracing::warn!("a dropped database's data stays until the next start: {error}");
+            }
+            Ok(output)
+        });
+        task.await.map_err(|error| ControlError::Unavailable(error.to_string()))?
+    }
+}
+
+impl Tenants {
+    fn insert(&mut self, tenant: Tenant) {
+        self.ids_by_name.insert(tenant.name.clone(), tenant.id);
+        self.by_id.insert(tenant.id, Arc::new(tenant));
+    }
+
+    fn copy(&self, id: TenantId) -> Result<Tenant, ControlError> {
+        self.by_id.get(&id).map(|tenant| Tenant::clone(tenant)).ok_or(ControlError::UnknownTenant)
+    }
+}
+
+impl Writer {
+    fn allocate_oid(&mut self, tenant: &Tenant) -> Result<u32, ControlError> {
+        let next = self.next_oids.get_mut(&tenant.id).ok_or(ControlError::UnknownTenant)?;
+        let following = next.checked_add(1).ok_or(ControlError::Unavailable("the tenant has no OID left".into()))?;
+        Ok(std::mem::replace(next, following))
+    }
+}
+
+#[async_trait]
+impl Control for ControlService {
+    fn version(&self) -> u64 {
+        self.0.version.load(Ordering::Acquire)
+    }
+
+    fn tenant(&self, id: TenantId) -> Option<Arc<Tenant>> {
+        self.0.tenants.read().by_id.get(&id).cloned()
+    }
+
+    fn tenant_named(&self, name: &str) -> Option<Arc<Tenant>> {
+        let tenants = self.0.tenants.read();
+        tenants.by_id.get(tenants.ids_by_name.get(name)?).cloned()
+    }
+
+    async fn allocate_oid(&self, id: TenantId) -> Result<u32, ControlError> {
+        self.change(move |tenants, writer| {
+            let tenant = tenants.copy(id)?;
+            writer.allocate_oid(&tenant).map(|oid| (tenant, oid))
+        })
+        .await
+    }
+
+    async fn create_database(&self, id: TenantId, database: Database) -> Result<Database, ControlError> {
+        self.change(move |tenants, writer| {
+            let mut tenant = tenants.copy(id)?;
+            let (oid, id) = (writer.allocate_oid(&tenant)?, writer.counters.allocate_database());
+            let database = Database { id, oid, revision: 0, ..database };
+            tenant.put_database(database.clone())?;
+            Ok((tenant, database))
+        })
+        .await
+    }
+
+    async fn apply(&self, id: TenantId, changes: Vec<Change>) -> Result<(), ControlError> {
+        self.change(move |tenants, _| {
+            let mut tenant = tenants.copy(id)?;
+            changes.iter().try_for_each(|change| tenant.apply(change))?;
+            Ok((tenant, ()))
+        })
+        .await
+    }
+}

@@ -69,7 +69,7 @@ async fn a_deployment_that_is_cut_off_stops_before_it_is_replaced_and_then_halts
     assert!(is_stuck(&mut late).await);
     assert!(old.progress(DATABASE).await.is_err(), "it may not collect garbage either");
 
-    let new = start_elsewhere(&store.from_elsewhere(), limits).await;
+    let new = start_elsewhere(&store.without_faults(), limits).await;
     *store.fault.lock() = Fault::None;
     assert!(old.halted().await.contains("taken over"));
     assert!(late.await.is_err());

@@ -34,7 +34,7 @@ impl FaultyStore {
     }
 
     /// The same objects, reached without the faults.
-    pub fn from_elsewhere(&self) -> Bucket {
+    pub fn without_faults(&self) -> Bucket {
         Bucket::over(Arc::new(self.objects.clone()))
     }
 }

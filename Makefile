@@ -1,0 +1,27 @@
+# `make run` builds and starts Tarn, and `make test` runs every test. Each first installs what it lacks.
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tarn
+export CARGO_TARGET_DIR ?= $(CACHE)/target
+# The tests run bin/minio and PostgreSQL 18's programs from here.
+export TARN_TEST_TOOLS ?= $(CACHE)/tools
+
+.PHONY: run build test lint build-tools test-tools
+
+run: build
+	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
+
+build: build-tools
+	cargo build --locked --release --workspace --bins
+
+test: build-tools test-tools
+	cargo test --locked --workspace --no-fail-fast
+
+lint: build-tools
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+build-tools:
+	@tools/install-build-tools
+
+test-tools:
+	@tools/install-test-tools "$(TARN_TEST_TOOLS)"

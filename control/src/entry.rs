@@ -1,0 +1,105 @@
+//! Control's state as keys and values: one entry for each role and database, so a change writes only what it touched.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versioned, key};
+use tarn_platform::control::{Database, Role, Tenant};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Entry {
+    Counters(Counters),
+    Tenant {
+        id: TenantId,
+        name: String,
+        next_oid: u32,
+    },
+    Role(TenantId, Role),
+    Database(TenantId, Database),
+    /// A database that is gone from its tenant, and that the log may not have been told of.
+    Dropping(DatabaseId),
+}
+
+impl Versioned for Entry {
+    const MAGIC: [u8; 4] = *b"TCTL";
+    const VERSION: u8 = 1;
+    const WHAT: &'static str = "an entry of the control service";
+}
+
+impl Entry {
+    fn key(&self) -> Vec<u8> {
+        let (kind, id, oid) = match self {
+            Self::Counters(_) => (b'c', 0, 0),
+            Self::Tenant { id, .. } => (b't', id.0, 0),
+            Self::Role(tenant, role) => (b'r', tenant.0, role.oid),
+            Self::Database(tenant, database) => (b'd', tenant.0, database.oid),
+            Self::Dropping(database) => (b'x', database.0, 0),
+        };
+        key::join(StorageId::CATALOG, &[&[kind][..], &id.to_be_bytes(), &oid.to_be_bytes()].concat())
+    }
+}
+
+/// The last ids handed out.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    tenant: TenantId,
+    database: DatabaseId,
+}
+
+impl Counters {
+    pub(crate) fn allocate_tenant(&mut self) -> TenantId {
+        self.tenant = self.tenant.next();
+        self.tenant
+    }
+
+    pub(crate) fn allocate_database(&mut self) -> DatabaseId {
+        self.database = self.database.next();
+        self.database
+    }
+}
+
+/// What one record does.
+#[derive(Default)]
+pub(crate) struct Edits {
+    pub puts: Vec<Entry>,
+    pub deletes: Vec<Entry>,
+}
+
+impl Edits {
+    pub(crate) fn between(before: &Tenant, after: &Tenant, next_oid: u32, counters: Counters) -> Self {
+        let header = Entry::Tenant { id: after.id, name: after.name.clone(), next_oid };
+        let mut edits = Self { puts: vec![Entry::Counters(counters), header], deletes: Vec::new() };
+        edits.compare(&before.roles, &after.roles, |role| Entry::Role(after.id, role));
+        edits.compare(&before.databases, &after.databases, |database| Entry::Database(after.id, database));
+        edits.puts.extend(edits.dropped_databases().into_iter().map(Entry::Dropping));
+        edits
+    }
+
+    pub(crate) fn dropped_databases(&self) -> Vec<DatabaseId> {
+        let id = |entry: &Entry| if let Entry::Database(_, database) = entry { Some(database.id) } else { None };
+        self.deletes.iter().filter_map(id).collect()
+    }
+
+    pub(crate) fn encode(&self) -> RecordBuilder {
+        let mut record = RecordBuilder::default();
+        for entry in &self.puts {
+            record.push(Item::Put { key: &entry.key(), value: &entry.seal() });
+        }
+        for entry in &self.deletes {
+            record.push(Item::Delete { key: &entry.key() });
+        }
+        record
+    }
+
+    fn compare<T: Clone + PartialEq>(
+        &mut self,
+        before: &BTreeMap<u32, T>,
+        after: &BTreeMap<u32, T>,
+        entry: impl Fn(T) -> Entry,
+    ) {
+        let changed = after.iter().filter(|(oid, value)| before.get(oid) != Some(value));
+        self.puts.extend(changed.map(|(_, value)| entry(value.clone())));
+        let removed = before.iter().filter(|(oid, _)| !after.contains_key(oid));
+        self.deletes.extend(removed.map(|(_, value)| entry(value.clone())));
+    }
+}

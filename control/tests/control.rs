@@ -1,0 +1,89 @@
+//! Control over the real log and storage node.
+
+use std::sync::Arc;
+
+use tarn_control::ControlService;
+use tarn_format::DatabaseId;
+use tarn_platform::control::{Change, ControlError, Database, FIRST_ROLE_OID, Membership, Role, ScramVerifier};
+use tarn_platform::log::LogError;
+use tarn_platform::{BaseReaders, Bucket, Clock, Control, Log};
+use tarn_storage::{Delays, StorageNode};
+use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
+
+struct Below {
+    log: Arc<WalService>,
+    bucket: Bucket,
+    _rest: (StorageNode, tempfile::TempDir),
+}
+
+impl Below {
+    async fn start() -> Self {
+        let (data, bucket, background) =
+            (tempfile::tempdir().unwrap(), Bucket::in_memory(), tokio::runtime::Handle::current());
+        let (disk, limits) = (Arc::new(LocalDisk::new(data.path()).unwrap()), Limits::default());
+        let setup = Setup { background, limits, disk, bucket: bucket.clone(), clock: Clock::manual() };
+        let log = Arc::new(WalService::start(setup, NoPeers).await.unwrap());
+        let storage = StorageNode::start(log.clone(), bucket.clone(), Delays::default()).unwrap();
+        Self { log, bucket, _rest: (storage, data) }
+    }
+
+    async fn control(&self) -> ControlService {
+        let bases = BaseReaders::new(self.bucket.clone(), 1 << 20);
+        ControlService::open(self.log.clone(), &bases, Clock::manual()).await.unwrap()
+    }
+}
+
+fn role(oid: u32, name: &str) -> Role {
+    Role { oid, name: name.into(), ..Role::default() }
+}
+
+#[tokio::test]
+async fn everything_comes_back_from_the_base_and_the_log() {
+    let below = Below::start().await;
+    let control = below.control().await;
+    let id = control.create_tenant("acme", "secret").await.unwrap();
+    let oid = control.allocate_oid(id).await.unwrap();
+    let dropped = control.create_database(id, Database::new("scratch", FIRST_ROLE_OID)).await.unwrap();
+    below.log.checkpoint(DatabaseId::CONTROL, tarn_format::Lsn(3)).await.unwrap();
+    control
+        .apply(id, vec![Change::CreateRole(role(oid, "ann")), Change::DropDatabase { oid: dropped.oid }])
+        .await
+        .unwrap();
+    assert_eq!(below.log.claim(dropped.id).await, Err(LogError::Dropped));
+
+    let reopened = below.control().await;
+    let tenant = reopened.tenant_named("acme").unwrap();
+    assert_eq!(Some(&tenant), control.tenant(id).as_ref());
+    let verifier = ScramVerifier::parse(tenant.role_named("postgres").unwrap().password.as_ref().unwrap()).unwrap();
+    assert_eq!(ScramVerifier::derive("secret", &verifier.salt, verifier.iterations), verifier);
+    let again = reopened.create_database(id, Database::new("scratch", oid)).await.unwrap();
+    assert!(again.id > dropped.id && again.oid > dropped.oid, "ids are never reused");
+    assert!(matches!(control.allocate_oid(id).await, Err(ControlError::Unavailable(_))), "the first control is fenced");
+}
+
+#[tokio::test]
+async fn a_batch_applies_whole_or_not_at_all() {
+    let below = Below::start().await;
+    let control = below.control().await;
+    let id = control.create_tenant("acme", "secret").await.unwrap();
+    let member_of = vec![Membership { role: 20, grantor: FIRST_ROLE_OID, admin: false, inherit: true, set: true }];
+    let member = Role { member_of, ..role(21, "bob") };
+    control.apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())]).await.unwrap();
+    let (version, before) = (control.version(), control.tenant(id).unwrap());
+
+    let refusals = [
+        (Change::CreateRole(role(22, "bob")), "42710"),
+        (Change::AlterRole(member), "40001"),
+        (Change::DropRole { oid: FIRST_ROLE_OID }, "2BP01"),
+        (Change::AlterDatabase(Database { name: "template1".into(), ..before.databases[&5].clone() }), "42P04"),
+        (Change::DropDatabase { oid: 99 }, "3D000"),
+    ];
+    for (change, sqlstate) in refusals {
+        let outcome = control.apply(id, vec![Change::DropRole { oid: 20 }, change]).await;
+        assert_eq!(outcome.unwrap_err().sqlstate(), sqlstate);
+    }
+    assert_eq!((control.version(), control.tenant(id).unwrap()), (version, before));
+
+    control.apply(id, vec![Change::DropRole { oid: 20 }]).await.unwrap();
+    assert!(control.version() > version && control.tenant(id).unwrap().roles[&21].member_of.is_empty());
+}

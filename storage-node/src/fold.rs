@@ -1,0 +1,231 @@
+//! Applies archived records to a database's SlateDB, and publishes the result as a base.
+//!
+//! SlateDB may flush at any moment, so after a crash its files can hold part of what follows the LSN stored in them.
+//! That is harmless: applying records twice in order gives the same map, and a checkpoint is taken only at the end of
+//! the archive, which no earlier attempt can have passed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use slatedb::config::{CheckpointOptions, CheckpointScope, CloseOptions, Settings};
+use slatedb::{Db, SstReader, WriteBatch};
+use tarn_format::{DatabaseId, FormatError, Generation, Item, Lsn, Publication, RunId, StorageId, key};
+use tarn_platform::base::write_wake_object;
+use tarn_platform::history::{self, Stretch};
+use tarn_platform::log::Progress;
+use tarn_platform::run::Run;
+use tarn_platform::{BucketError, layout, metrics};
+
+use crate::collect::CheckpointName;
+use crate::retired::Retired;
+use crate::{Node, StorageError};
+
+const STRETCH_BYTES: usize = 16 << 20;
+/// Repeated writes to a key within a batch cost SlateDB only one.
+const BATCH_BYTES: usize = 2 << 20;
+const MEMTABLE_BYTES: usize = 24 << 20;
+/// High, as a bulk load makes many files that hardly overlap, and must not wait for them to be compacted.
+const MAX_LEVEL_0_FILES: usize = 100_000;
+/// Even a small file is worth a filter: most reads pass over several of them.
+pub(crate) const MIN_FILTER_KEYS: u32 = 1;
+/// Past these, a request fails and the chore is tried again later.
+pub(crate) const MAX_RETRIES: Option<u32> = Some(2);
+
+pub(crate) struct Folder {
+    node: Arc<Node>,
+    database: DatabaseId,
+    pub db: Arc<Db>,
+    pub retired: Retired,
+    position: Position,
+    batch: WriteBatch,
+    batch_bytes: usize,
+    /// Whether something was retired since `retired` was last measured.
+    has_retired: bool,
+}
+
+/// The last record that has been applied whole.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    lsn: Lsn,
+    commit_time_us: i64,
+}
+
+impl Folder {
+    /// Fences any other writer of these files.
+    pub(crate) async fn open(node: Arc<Node>, database: DatabaseId) -> Result<Self, StorageError> {
+        let settings = Settings {
+            wal_enabled: false,
+            flush_interval: None,
+            // Compaction, the only other writer that matters, is followed by a refresh.
+            manifest_poll_interval: Duration::from_secs(600),
+            min_filter_keys: MIN_FILTER_KEYS,
+            l0_sst_size_bytes: MEMTABLE_BYTES,
+            max_unflushed_bytes: 2 * MEMTABLE_BYTES,
+            l0_max_ssts: MAX_LEVEL_0_FILES,
+            l0_max_ssts_per_key: MAX_LEVEL_0_FILES,
+            l0_flush_parallelism: 1,
+            compactor_options: None,
+            garbage_collector_options: None,
+            object_store_max_retries: MAX_RETRIES,
+            ..Settings::default()
+        };
+        let builder = Db::builder(layout::base(database), node.bucket.store());
+        let db = Arc::new(builder.with_settings(settings).with_db_cache_disabled().build().await?);
+        match tokio::try_join!(Position::load(&db), Retired::load(&db)) {
+            Ok((position, retired)) => Ok(Self {
+                node,
+                database,
+                db,
+                retired,
+                position,
+                batch: WriteBatch::new(),
+                batch_bytes: 0,
+                has_retired: false,
+            }),
+            Err(error) => {
+                close(&db).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) async fn fold_and_publish(&mut self, progress: Progress) -> Result<(), StorageError> {
+        let (published, generation) =
+            progress.publication.map_or((Lsn(0), Generation(0)), |base| (base.lsn, base.generation));
+        if !(published..=progress.archived).contains(&self.position.lsn) {
+            return Err(StorageError::Mismatch { stored: self.position.lsn, published, archived: progress.archived });
+        }
+        while self.position.lsn < progress.archived {
+            let previous = self.position.lsn;
+            let mut records = self.node.log.read(self.database, previous, STRETCH_BYTES).await?;
+            records.truncate((progress.archived.0 - previous.0) as usize);
+            let stretch = Stretch { previous, records };
+            history::write(&self.node.bucket.uncached(), self.database, &stretch).await?;
+            self.apply(&stretch).await?;
+        }
+
+        let name = CheckpointName { generation: generation.next(), lsn: self.position.lsn };
+        let options = CheckpointOptions { name: Some(name.to_string()), ..CheckpointOptions::default() };
+        let checkpoint = self.db.create_checkpoint(CheckpointScope::All, &options).await?;
+        let publication = Publication {
+            database: self.database,
+            generation: name.generation,
+            lsn: name.lsn,
+            commit_time_us: self.position.commit_time_us,
+            incarnation: progress.incarnation,
+            checkpoint: checkpoint.id,
+            size_bytes: self.db.manifest().all_sst_views().map(|view| view.estimate_size()).sum(),
+        };
+        write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id).await?;
+        self.node.log.publish(self.database, publication).await?;
+        metrics::BASES_PUBLISHED.add(1);
+        if std::mem::take(&mut self.has_retired) {
+            let files = SstReader::new(layout::base(self.database), self.node.bucket.store(), None, None);
+            self.retired.measure(&self.db.manifest(), &files).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn close(self) {
+        close(&self.db).await;
+    }
+
+    async fn apply(&mut self, stretch: &Stretch) -> Result<(), StorageError> {
+        // Noted first, so that a table which was filled and then dropped is never folded.
+        let retirements = stretch.records.iter().flat_map(|record| record.items()).filter_map(|item| match item {
+            Item::Retire(storage) => Some(storage),
+            _ => None,
+        });
+        let retired = self.retired.extend(retirements);
+        for record in &stretch.records {
+            let mut has_runs = false;
+            for item in record.items() {
+                if let Item::Run(run) = item {
+                    self.apply_run(run, |storage| retired.contains(&storage)).await?;
+                    has_runs = true;
+                }
+            }
+            for item in record.items() {
+                match item {
+                    Item::Put { key, .. } | Item::Delete { key } if retired.contains(&key::storage(key)) => {}
+                    Item::Put { key, value } => self.stage(record.bytes(), key, Some(value)),
+                    Item::Delete { key } => self.stage(record.bytes(), key, None),
+                    Item::Retire(storage) => {
+                        self.batch.put(Retired::marker(storage), []);
+                        self.has_retired = true;
+                    }
+                    Item::Run(_) | Item::Notify { .. } => {}
+                }
+                if self.batch_bytes >= BATCH_BYTES {
+                    self.write_batch().await?;
+                }
+            }
+            self.position = Position { lsn: self.position.lsn.next(), commit_time_us: record.commit_time_us() };
+            if has_runs {
+                // So that a restart does not fold a bulk load again.
+                self.position.stage(&mut self.batch);
+            }
+        }
+        self.position.stage(&mut self.batch);
+        self.write_batch().await
+    }
+
+    async fn apply_run(&mut self, id: RunId, is_retired: impl Fn(StorageId) -> bool) -> Result<(), StorageError> {
+        let run = Run::open(&self.node.bucket.uncached(), self.database, id).await?;
+        if is_retired(key::storage(run.index.first_key())) {
+            return Ok(());
+        }
+        for blocks in run.reads() {
+            for block in run.read(blocks).await? {
+                Run::final_writes(&block).for_each(|write| self.stage(block.bytes(), write.key, write.value));
+            }
+            // Its keys do not repeat, so there is nothing to gain from a larger batch.
+            self.write_batch().await?;
+        }
+        Ok(())
+    }
+
+    /// `key` and `value` are parts of `source`.
+    fn stage(&mut self, source: &Bytes, key: &[u8], value: Option<&[u8]>) {
+        metrics::FOLDED_KEYS.add(1);
+        self.batch_bytes += key.len() + value.map_or(0, <[u8]>::len);
+        match value {
+            Some(value) => self.batch.put_bytes(source.slice_ref(key), source.slice_ref(value)),
+            None => self.batch.delete(key),
+        }
+    }
+
+    async fn write_batch(&mut self) -> Result<(), StorageError> {
+        self.batch_bytes = 0;
+        if !self.batch.is_empty() {
+            self.db.write(std::mem::take(&mut self.batch)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Whatever is unflushed will be folded again.
+async fn close(db: &Db) {
+    if let Err(error) = db.close_with_options(CloseOptions::default().with_flush_type(None)).await {
+        tracing::debug!("a base was not closed cleanly: {error}");
+    }
+}
+
+impl Position {
+    fn key() -> Vec<u8> {
+        key::join(StorageId::BASE_METADATA, b"position")
+    }
+
+    async fn load(db: &Db) -> Result<Self, StorageError> {
+        let Some(stored) = db.get(Self::key()).await? else { return Ok(Self::default()) };
+        let ([lsn, time], []) = stored.as_chunks() else {
+            return Err(BucketError::from(FormatError::Damaged { what: "a base's log position" }).into());
+        };
+        Ok(Self { lsn: Lsn(u64::from_be_bytes(*lsn)), commit_time_us: i64::from_be_bytes(*time) })
+    }
+
+    fn stage(self, batch: &mut WriteBatch) {
+        batch.put(Self::key(), [self.lsn.0.to_be_bytes(), self.commit_time_us.to_be_bytes()].concat());
+    }
+}

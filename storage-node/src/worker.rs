@@ -1,0 +1,131 @@
+//! One database's chores. Folds take turns; one compaction and one collection may run beside them.
+//!
+//! A chore that fails is logged and dropped. The log asks again for folds and erasures, and the next fold brings the
+//! next compaction and collection.
+
+use std::sync::Arc;
+
+use tarn_format::DatabaseId;
+use tarn_platform::log::{Chore, LogError};
+use tarn_platform::{layout, metrics};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::fold::Folder;
+use crate::{Node, StorageError, collect, compaction};
+
+struct Worker {
+    node: Arc<Node>,
+    database: DatabaseId,
+    folder: Option<Folder>,
+    /// Each holds at most one task.
+    compacting: JoinSet<Result<(), StorageError>>,
+    collecting: JoinSet<Result<(), StorageError>>,
+    wants_collection: bool,
+}
+
+pub(crate) async fn work(node: Arc<Node>, database: DatabaseId, mut chores: mpsc::UnboundedReceiver<Chore>) {
+    let (compacting, collecting) = (JoinSet::new(), JoinSet::new());
+    let mut worker =
+        Worker { node: node.clone(), database, folder: None, compacting, collecting, wants_collection: false };
+    let mut due = Vec::new();
+    loop {
+        if worker.collecting.is_empty() && std::mem::take(&mut worker.wants_collection) {
+            worker.collecting.spawn(collect::collect(node.clone(), database));
+        }
+        let can_close = worker.folder.is_some() && worker.compacting.is_empty();
+        if worker.folder.is_none() && worker.collecting.is_empty() {
+            // Under the lock, so that no chore is sent to a worker that will not read it.
+            let mut workers = node.workers.lock();
+            if chores.is_empty() {
+                workers.remove(&database);
+                return;
+            }
+        }
+        tokio::select! {
+            biased;
+            Some(Ok(outcome)) = worker.compacting.join_next() => {
+                if worker.report("compact", outcome) {
+                    worker.fold(true).await;
+                }
+            }
+            Some(Ok(outcome)) = worker.collecting.join_next() => drop(worker.report("collect garbage of", outcome)),
+            _ = chores.recv_many(&mut due, usize::MAX) => worker.take_on(std::mem::take(&mut due)).await,
+            () = tokio::time::sleep(node.delays.close), if can_close => worker.close().await,
+        }
+    }
+}
+
+impl Worker {
+    async fn take_on(&mut self, due: Vec<Chore>) {
+        if due.contains(&Chore::Erase) {
+            let outcome = self.erase().await;
+            self.report("erase", outcome);
+            return;
+        }
+        self.wants_collection |= due.contains(&Chore::Collect);
+        if due.contains(&Chore::Fold) {
+            self.fold(false).await;
+        }
+    }
+
+    async fn fold(&mut self, was_compacted: bool) {
+        let outcome = self.try_fold(was_compacted).await;
+        if !self.report("fold", outcome) {
+            // What SlateDB holds after a failure is unknown, so the next fold starts from what it stored.
+            self.close().await;
+        }
+    }
+
+    async fn try_fold(&mut self, was_compacted: bool) -> Result<(), StorageError> {
+        let node = self.node.clone();
+        let _turn = node.folds.acquire().await;
+        let progress = node.log.progress(self.database).await?;
+        let is_folded = progress.publication.as_ref().map_or(0, |base| base.lsn.0) == progress.archived.0;
+        if is_folded && !was_compacted {
+            return Ok(());
+        }
+        let folder = match &mut self.folder {
+            Some(folder) => folder,
+            closed => closed.insert(Folder::open(node.clone(), self.database).await?),
+        };
+        folder.fold_and_publish(progress).await?;
+        if self.compacting.is_empty() && compaction::is_due(&folder.db, &folder.retired) {
+            let compaction =
+                compaction::compact(node.clone(), self.database, folder.db.clone(), folder.retired.clone());
+            self.compacting.spawn_on(compaction, &node.compaction_runtime);
+        }
+        Ok(())
+    }
+
+    async fn erase(&mut self) -> Result<(), StorageError> {
+        self.close().await;
+        self.collecting.shutdown().await;
+        self.wants_collection = false;
+        let (bucket, folder) = (&self.node.bucket, layout::database(self.database));
+        if !bucket.list(&folder).await?.is_empty() {
+            tokio::time::sleep(self.node.delays.deletion).await;
+            bucket.delete_all(bucket.list(&folder).await?).await?;
+        }
+        Ok(self.node.log.erased(self.database).await?)
+    }
+
+    async fn close(&mut self) {
+        self.compacting.shutdown().await;
+        if let Some(folder) = self.folder.take() {
+            folder.close().await;
+        }
+    }
+
+    /// Returns whether it succeeded.
+    fn report(&self, verb: &str, outcome: Result<(), StorageError>) -> bool {
+        match &outcome {
+            Ok(()) | Err(StorageError::Log(LogError::Dropped)) => {}
+            Err(error) => {
+                metrics::STORAGE_FAILURES.add(1);
+                tracing::warn!("could not {verb} database {}, and will try again: {error}", self.database);
+            }
+        }
+        outcome.is_ok()
+    }
+}
