@@ -1,0 +1,1 @@
+pub(crate) fn declare(_: &mut crate::Registry) {}
