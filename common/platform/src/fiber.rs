@@ -197,6 +197,15 @@ pub fn wait_for_lock<F: Future>(future: F) -> Result<F::Output, Interrupted> {
     wait_bounded(future, true)
 }
 
+/// Like [`wait_interruptibly`], for a caller that cannot fail: the next [`check`] reports the interrupt.
+pub fn wait_deferring_interrupts<F: Future>(future: F) -> Option<F::Output> {
+    let outcome = wait_bounded(future, false);
+    if matches!(outcome, Err(Interrupted::Canceled)) {
+        Frame::with(|frame| frame.map(|frame| frame.interrupt.cancel()));
+    }
+    outcome.ok()
+}
+
 fn wait_bounded<F: Future>(future: F, is_lock: bool) -> Result<F::Output, Interrupted> {
     let mut future = pin!(future);
     Frame::with(|frame| {
@@ -380,6 +389,11 @@ impl Interrupt {
     pub fn poll_ending(&self, context: &mut Context<'_>) -> Poll<Interrupted> {
         self.waker.register(context.waker());
         self.ending().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Has the session's task look for news, and stops nothing.
+    pub fn wake(&self) {
+        self.waker.wake();
     }
 
     /// Zero means no limit.

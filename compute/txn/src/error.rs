@@ -2,6 +2,7 @@
 
 use tarn_platform::BucketError;
 use tarn_platform::fiber::Interrupted;
+use tarn_types::SqlState;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -61,5 +62,24 @@ impl Error {
 impl From<BucketError> for Error {
     fn from(error: BucketError) -> Self {
         Self::Bucket(Box::new(error))
+    }
+}
+
+impl From<Error> for tarn_types::Error {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let state = SqlState::from_code(error.sqlstate()).expect("every error has a well-formed code");
+        let reported = Self::new(state, error.to_string());
+        match error {
+            Error::Deadlock { pids } => {
+                let waits = pids.iter().zip(pids.iter().cycle().skip(1));
+                let lines: Vec<_> =
+                    waits.map(|(pid, next)| format!("Process {pid} waits for process {next}.")).collect();
+                reported.detail(lines.join("\n"))
+            }
+            Error::SerializationFailure => reported.hint("The transaction might succeed if retried."),
+            Error::OutcomeUnknown(_) => reported.hint("Reconnect, and check whether the transaction took effect."),
+            _ => reported,
+        }
     }
 }
