@@ -1,11 +1,12 @@
-# `make run` builds and starts Tarn, and `make test` runs every test. Each first installs what it lacks.
+# `make run` builds and starts Tarn, `make test` runs every test, and `make bench` compares it with PostgreSQL.
+# Each first installs what it lacks.
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tarn
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 # The tests run bin/minio and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
-.PHONY: run build test lint build-tools test-tools
+.PHONY: run build test bench lint build-tools test-tools
 
 run: build
 	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
@@ -15,6 +16,9 @@ build: build-tools
 
 test: build-tools test-tools
 	cargo test --locked --workspace --no-fail-fast
+
+bench: build test-tools
+	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
 
 lint: build-tools
 	cargo fmt --all --check
