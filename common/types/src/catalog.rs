@@ -109,11 +109,7 @@ impl TypeInfo {
     /// False for the types that `pg_type` lists but that can hold no value.
     pub fn is_supported(&self) -> bool {
         let oid = if self.element == INVALID { self.oid } else { self.element };
-        !matches!(
-            oid,
-            XML | POINT..=POLYGON | LINE | CIRCLE | MACADDR | MACADDR8 | TSVECTOR | TSQUERY | TXID_SNAPSHOT | PG_SNAPSHOT
-                | INT4MULTIRANGE | NUMMULTIRANGE..=INT8MULTIRANGE
-        )
+        !matches!(oid, XML | POINT..=POLYGON | LINE | CIRCLE | TSVECTOR | TSQUERY | TXID_SNAPSHOT | PG_SNAPSHOT)
     }
 }
 

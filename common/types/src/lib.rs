@@ -34,14 +34,17 @@ mod bits;
 mod catalog;
 pub mod datetime;
 mod env;
+mod formatting;
 mod functions;
 mod inet;
 mod io;
 pub mod json;
+mod jsonpath;
 mod numeric;
 pub mod oid;
 mod quote;
 mod range;
+mod regex;
 mod registry;
 pub mod sqlstate;
 mod storage;
@@ -62,7 +65,7 @@ pub use io::{input, output, output_string, receive, send, utf8};
 pub use json::Json;
 pub use numeric::Numeric;
 pub use quote::{quote_identifier, quote_literal};
-pub use range::{Bound, Range};
+pub use range::{Bound, MULTIRANGES, Range, range_of_multirange};
 pub use registry::{
     Accumulator, Body, Call, Cast, CastContext, Comparison, Function, FunctionKind, Registry, Rows, SortedInput,
     Volatility,

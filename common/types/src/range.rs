@@ -1,4 +1,4 @@
-//! Ranges over any ordered type.
+//! Ranges over any ordered type. A multirange is an array of them, in order and apart from each other.
 
 use std::cmp::Ordering;
 
@@ -34,6 +34,11 @@ impl Bound {
     /// The bound of the range that would lie right beyond this one.
     pub(crate) fn complement(&self) -> Bound {
         Bound { value: self.value.clone(), inclusive: !self.inclusive, is_lower: !self.is_lower }
+    }
+
+    /// Whether this upper bound ends exactly where a lower bound begins.
+    pub(crate) fn touches(&self, lower: &Bound) -> bool {
+        !self.value.is_null() && self.complement() == *lower
     }
 
     /// Whether the bound is below, among or above all values; its value; and whether it cuts below, at or above it.
@@ -82,14 +87,39 @@ impl Range {
         Range { bounds: (lower <= upper).then_some((lower, upper)) }
     }
 
-    pub(crate) fn intersection(&self, other: &Range) -> Range {
-        match (&self.bounds, &other.bounds) {
-            (Some(a), Some(b)) => Range::between((&a.0).max(&b.0).clone(), (&a.1).min(&b.1).clone()),
-            _ => Range::EMPTY,
-        }
-    }
-
     pub(crate) fn bound_values(&self) -> impl Iterator<Item = &Value> {
         self.bounds.iter().flat_map(|(lower, upper)| [&lower.value, &upper.value])
     }
+}
+
+/// Each multirange type with its range type.
+pub const MULTIRANGES: [(Oid, Oid); 6] = [
+    (oid::INT4MULTIRANGE, oid::INT4RANGE),
+    (oid::INT8MULTIRANGE, oid::INT8RANGE),
+    (oid::NUMMULTIRANGE, oid::NUMRANGE),
+    (oid::TSMULTIRANGE, oid::TSRANGE),
+    (oid::TSTZMULTIRANGE, oid::TSTZRANGE),
+    (oid::DATEMULTIRANGE, oid::DATERANGE),
+];
+
+/// The type of the ranges in a multirange type.
+pub fn range_of_multirange(multirange: Oid) -> Option<Oid> {
+    MULTIRANGES.iter().find(|pair| pair.0 == multirange).map(|pair| pair.1)
+}
+
+/// Sorts the bounds of ranges that are not empty, and joins those that overlap or touch.
+pub(crate) fn merge(mut spans: Vec<(Bound, Bound)>) -> Vec<(Bound, Bound)> {
+    spans.sort();
+    spans.dedup_by(|later, kept| {
+        let joins = later.0 <= kept.1 || kept.1.touches(&later.0);
+        if joins && later.1 > kept.1 {
+            kept.1 = later.1.clone();
+        }
+        joins
+    });
+    spans
+}
+
+pub(crate) fn multirange_of(spans: Vec<(Bound, Bound)>) -> Value {
+    Value::array(merge(spans).into_iter().map(|span| Range { bounds: Some(span) }))
 }

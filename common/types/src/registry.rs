@@ -43,6 +43,8 @@ pub struct Function {
     /// The output columns. With several, each result is a `Value::Record`; with one, it is the plain value.
     pub columns: Arc<[Field]>,
     pub returns_set: bool,
+    /// When called with a column definition list, the body gets one more argument: a row of NULLs with those columns.
+    pub takes_columns: bool,
     /// The caller gives NULL, no rows, or for an aggregate skips the row, if an argument is NULL. Spread variadic
     /// arguments count too.
     pub strict: bool,
@@ -315,6 +317,7 @@ fn parse_declaration(declaration: &str, body: Body) -> Function {
         returns,
         columns,
         returns_set: result.starts_with("setof "),
+        takes_columns: false,
         strict: true,
         volatility: Volatility::Immutable,
         extension: None,

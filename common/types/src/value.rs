@@ -31,6 +31,7 @@ pub enum Value {
     /// `character(n)`, whose trailing spaces do not count.
     Bpchar(ArcStr),
     Citext(ArcStr),
+    /// `bytea`, `macaddr` and `macaddr8`.
     Bytea(Arc<[u8]>),
     /// Days since 2000-01-01. The extremes are the infinities.
     Date(i32),
@@ -46,7 +47,7 @@ pub enum Value {
     Inet(Inet),
     /// `bit` and `varbit`.
     Bits(Arc<Bits>),
-    /// Arrays, `int2vector` and `oidvector`.
+    /// Arrays, `int2vector`, `oidvector`, and multiranges, whose elements are their ranges.
     Array(Arc<Array>),
     Record(Arc<Record>),
     Enum(Arc<EnumLabel>),

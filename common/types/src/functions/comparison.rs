@@ -37,11 +37,14 @@ const ORDERED: &[(&str, &str)] = &[
     ("uuid", "uuid_"),
     ("jsonb", "jsonb_"),
     ("inet", "network_"),
+    ("macaddr", "macaddr_"),
+    ("macaddr8", "macaddr8_"),
     ("bit", "bit"),
     ("varbit", "varbit"),
     ("anyarray", "array_"),
     ("anyenum", "enum_"),
     ("anyrange", "range_"),
+    ("anymultirange", "multirange_"),
     ("record", "record_"),
 ];
 

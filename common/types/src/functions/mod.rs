@@ -5,16 +5,24 @@
 
 mod aggregate;
 mod array;
+mod binary;
 mod casts;
 mod comparison;
 mod datetime;
 mod float;
+mod formatting;
+mod general;
+mod hash;
 mod integer;
+mod json;
+mod network;
 mod numeric;
+mod range;
 mod series;
 #[cfg(test)]
 mod tests;
 mod text;
+mod uuid;
 
 use crate::registry::Scalar;
 use crate::{Body, Function, Registry, Rows, Value};
@@ -33,6 +41,14 @@ pub(crate) fn declare(registry: &mut Registry) {
         datetime::declare,
         array::declare,
         series::declare,
+        binary::declare,
+        hash::declare,
+        uuid::declare,
+        network::declare,
+        range::declare,
+        general::declare,
+        formatting::declare,
+        json::declare,
         aggregate::declare,
     ];
     for declare in families {
@@ -59,6 +75,10 @@ impl Group<'_> {
         self.with(Function::stable)
     }
 
+    fn extension(self, name: &'static str) -> Self {
+        self.with(|function| function.in_extension(name))
+    }
+
     fn volatile(self) -> Self {
         self.with(Function::volatile)
     }
@@ -82,6 +102,11 @@ impl Registry {
                 self.declare(&declaration.trim().replace('$', name), body);
             }
         }
+        self.since(first)
+    }
+
+    /// The entries from the one with this index on.
+    fn since(&mut self, first: usize) -> Group<'_> {
         Group(self.declared_since(first))
     }
 }

@@ -5,7 +5,7 @@ use crate::datetime::{self, DAY};
 use crate::oid::*;
 use crate::{
     Array, Bits, Bound, Dimension, Env, Error, Field, Inet, Interval, Numeric, Oid, Range, Result, TimeTz, Type,
-    TypeKind, Value, apply_typmod, builtin_type, format_type,
+    TypeKind, Value, apply_typmod, builtin_type, format_type, range_of_multirange,
 };
 
 const FAMILY_V4: u8 = 2;
@@ -74,6 +74,8 @@ impl<'a> Reader<'a> {
             FLOAT8 => f64::from_be_bytes(self.array()?).into(),
             NUMERIC => Numeric::receive(self)?.into(),
             BYTEA => std::mem::take(&mut self.0).into(),
+            MACADDR => self.take(6)?.into(),
+            MACADDR8 => super::scalar::widen_mac(self.take(if self.0.len() == 6 { 6 } else { 8 })?).into(),
             UUID => Value::Uuid(self.array()?),
             TEXT | VARCHAR | BPCHAR | CITEXT | NAME | UNKNOWN | CSTRING | REFCURSOR | JSON | VOID => {
                 return input(self.text()?, ty, env);
@@ -134,6 +136,16 @@ impl<'a> Reader<'a> {
                     Ok(make(value, flags & RANGE_INCLUSIVE[side] != 0))
                 };
                 Range::new(bound(0, Bound::lower)?, bound(1, Bound::upper)?, ty.oid).map(Value::from)
+            }
+            TypeKind::Base if let Some(range) = range_of_multirange(ty.oid) => {
+                let mut spans = Vec::new();
+                for _ in 0..self.int4()? {
+                    let Value::Range(range) = self.framed(Type::of(range), env)? else {
+                        return Err(invalid("null range"));
+                    };
+                    spans.extend(range.bounds.clone());
+                }
+                Ok(crate::range::multirange_of(spans))
             }
             TypeKind::Base | TypeKind::Pseudo => Err(cannot_accept(ty, env)),
         }
@@ -228,6 +240,10 @@ pub fn send(value: &Value, oid: Oid, env: &dyn Env, out: &mut Vec<u8>) -> Result
         Value::Bits(bits) => {
             put(bits.length() as i32, out);
             out.extend(bits.bytes());
+        }
+        Value::Array(ranges) if let Some(range) = range_of_multirange(oid) => {
+            put(ranges.elements.len() as i32, out);
+            ranges.elements.iter().try_for_each(|value| send_framed(value, range, env, out))?;
         }
         Value::Array(array) => {
             let element = env

@@ -46,6 +46,34 @@ pub(super) fn parse_range(text: &str, range_type: Oid, subtype: Oid, env: &dyn E
     Range::new(Bound::lower(value(lower)?, body.starts_with('[')), Bound::upper(value(upper)?, rest == "]"), range_type)
 }
 
+pub(super) fn parse_multirange(text: &str, range_type: Oid, env: &dyn Env) -> Result<Value> {
+    let malformed =
+        |detail| err!(INVALID_TEXT_REPRESENTATION, "malformed multirange literal: \"{text}\"").detail(detail);
+    let mut rest = trim(trim(text).strip_prefix('{').ok_or_else(|| malformed("Missing left brace."))?);
+    let mut spans = Vec::new();
+    let mut more = !rest.starts_with('}');
+    while more {
+        let start = rest;
+        if rest.starts_with(['[', '(']) {
+            part(&mut rest, ")]").ok_or_else(|| malformed(UNEXPECTED_END))?;
+            rest = &rest[1..];
+        } else if rest.get(..5).is_some_and(|word| word.eq_ignore_ascii_case("empty")) {
+            rest = &rest[5..];
+        } else {
+            return Err(malformed(if rest.is_empty() { UNEXPECTED_END } else { "Expected range start." }));
+        }
+        spans.extend(input(&start[..start.len() - rest.len()], Type::of(range_type), env)?.as_range().bounds.clone());
+        more = trim(rest).starts_with(',');
+        rest = trim(&trim(rest)[usize::from(more)..]);
+    }
+    match rest {
+        "}" => Ok(crate::range::multirange_of(spans)),
+        "" => Err(malformed(UNEXPECTED_END)),
+        _ if rest.starts_with('}') => Err(malformed("Junk after closing right brace.")),
+        _ => Err(malformed("Expected comma or end of multirange.")),
+    }
+}
+
 /// Takes the text before the next unquoted terminator, which is `None` inside if nothing at all was written.
 fn part(rest: &mut &str, terminators: &str) -> Option<Option<String>> {
     let (start, mut chars) = (rest.len(), rest.chars());

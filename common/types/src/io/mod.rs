@@ -15,7 +15,7 @@ use crate::datetime::{parse, print};
 use crate::oid::*;
 use crate::{
     Bits, Env, Error, Inet, Interval, Json, Numeric, Oid, Result, Type, TypeInfo, TypeKind, Value, apply_typmod,
-    format_type,
+    format_type, range_of_multirange,
 };
 
 /// Reads a value from text, fits it to the modifier as an assignment does, and checks any domain.
@@ -49,8 +49,11 @@ pub fn input(text: &str, ty: Type, env: &dyn Env) -> Result<Value> {
         TIMESTAMP | TIMESTAMPTZ => Value::Timestamp(parse::timestamp(text, ty.oid == TIMESTAMPTZ, env)?),
         INTERVAL => Interval::parse(text, ty.typmod, env.formats().interval_style)?.into(),
         JSON => crate::json::parse::validate(text).map(|()| text.into())?,
+        JSONPATH => crate::jsonpath::normalize(text)?.into(),
         JSONB => Json::parse(text)?.into(),
         INET | CIDR => Inet::parse(text, ty.oid == CIDR)?.into(),
+        MACADDR => scalar::parse_mac(text)?.into(),
+        MACADDR8 => scalar::parse_mac8(text).ok_or_else(|| Error::syntax("macaddr8", text))?.into(),
         BIT | VARBIT => Bits::parse(text)?.into(),
         INT2VECTOR | OIDVECTOR => array::parse_vector(text, env.type_info(ty.oid)?.element, env)?.into(),
         VOID => Value::VOID,
@@ -71,6 +74,9 @@ fn input_derived(text: &str, ty: Type, env: &dyn Env) -> Result<Value> {
             Ok(Value::record(ty.oid, fields.clone(), composite::parse_record(text, fields, env)?))
         }
         TypeKind::Range { subtype } => composite::parse_range(text, ty.oid, *subtype, env).map(Value::from),
+        TypeKind::Base if let Some(range) = range_of_multirange(ty.oid) => {
+            composite::parse_multirange(text, range, env)
+        }
         TypeKind::Base | TypeKind::Pseudo => Err(cannot_accept(ty, env)),
     }
 }
@@ -146,6 +152,9 @@ fn output_other(value: &Value, oid: Oid, env: &dyn Env, out: &mut String) {
         Value::Float4(value) => number::write_float(*value, formats.extra_float_digits, out),
         Value::Float8(value) => number::write_float(*value, formats.extra_float_digits, out),
         Value::Numeric(number) => append(number, out),
+        Value::Bytea(bytes) if matches!(oid, MACADDR | MACADDR8) => {
+            out.push_str(&bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":"));
+        }
         Value::Bytea(bytes) => scalar::write_bytea(bytes, formats.bytea_output, out),
         Value::Date(days) => print::date(*days, formats.date_style, out),
         Value::Time(micros) => print::time(*micros, out),
@@ -158,6 +167,10 @@ fn output_other(value: &Value, oid: Oid, env: &dyn Env, out: &mut String) {
         Value::Jsonb(json) => json.write(None, out),
         Value::Inet(inet) => out.push_str(&inet.text(oid == CIDR)),
         Value::Bits(bits) => append(bits, out),
+        Value::Array(ranges) if let Some(range) = range_of_multirange(oid) => {
+            let each: Vec<_> = ranges.elements.iter().map(|value| output_string(value, range, env)).collect();
+            append(format_args!("{{{}}}", each.join(",")), out);
+        }
         Value::Array(array) => array::write(array, oid, env, out),
         Value::Record(record) => composite::write_record(record, env, out),
         Value::Enum(label) => out.push_str(&label.label),

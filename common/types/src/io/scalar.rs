@@ -121,3 +121,39 @@ pub(crate) fn encode_escapes(bytes: &[u8], plain: std::ops::RangeInclusive<u8>, 
         }
     }
 }
+
+/// Six octets between colons or hyphens, or twelve digits in one, two or three groups.
+pub(super) fn parse_mac(text: &str) -> Result<Vec<u8>> {
+    let invalid = || crate::Error::syntax("macaddr", text);
+    let body = trim(text);
+    let separator = body.chars().find(|c| ":-.".contains(*c)).unwrap_or(':');
+    let groups: Vec<_> = body.split(separator).collect();
+    let octet = |digits: &&str| match u64::from_str_radix(digits, 16).map(u8::try_from) {
+        Ok(Ok(octet)) => Ok(octet),
+        Ok(Err(_)) => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "invalid octet value in \"macaddr\" value: \"{text}\""),
+        Err(_) => Err(invalid()),
+    };
+    match (groups.len(), separator) {
+        (6, ':' | '-') => groups.iter().map(octet).collect(),
+        (1 | 2, ':' | '-') | (3, '.' | '-') if groups.iter().all(|group| group.len() * groups.len() == 12) => {
+            hex::decode(groups.concat()).map_err(|_| invalid())
+        }
+        _ => Err(invalid()),
+    }
+}
+
+/// Six or eight pairs of digits, with one kind of separator between any of them.
+pub(super) fn parse_mac8(text: &str) -> Option<Vec<u8>> {
+    let body = trim(text);
+    let groups = body.split(body.chars().find(|c| ":-.".contains(*c)).unwrap_or(':'));
+    let bytes = groups
+        .map(|group| hex::decode(group).ok().filter(|bytes| !bytes.is_empty()))
+        .collect::<Option<Vec<_>>>()?
+        .concat();
+    matches!(bytes.len(), 6 | 8).then(|| widen_mac(&bytes))
+}
+
+/// An address of six or eight bytes as one of eight.
+pub(crate) fn widen_mac(bytes: &[u8]) -> Vec<u8> {
+    [&bytes[..3], if bytes.len() == 6 { &[0xff, 0xfe] } else { &[] }, &bytes[3..]].concat()
+}

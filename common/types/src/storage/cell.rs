@@ -128,7 +128,7 @@ fn decode(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Option<Value>
         FLOAT4 => f32::from_le_bytes(cell.try_into().ok()?).into(),
         FLOAT8 => f64::from_le_bytes(cell.try_into().ok()?).into(),
         NUMERIC => numeric(cell)?.into(),
-        BYTEA => cell.into(),
+        BYTEA | MACADDR | MACADDR8 => cell.into(),
         UUID => Value::Uuid(cell.try_into().ok()?),
         DATE => Value::Date(integer(cell)?.try_into().ok()?),
         TIME => Value::Time(integer(cell)?),
@@ -155,13 +155,13 @@ fn decode_derived(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Optio
             let id = integer(cell)?;
             Value::Enum(labels.iter().find(|label| i64::from(label.oid) == id)?.clone())
         }
-        TypeKind::Array => {
+        TypeKind::Array | TypeKind::Base => {
+            let element = if info.kind == TypeKind::Array { info.element } else { crate::range_of_multirange(oid)? };
             let count = *cell.split_off_first()?;
             let dimensions = (0..count)
                 .map(|_| Some(Dimension { lower: field(&mut cell)?, length: field(&mut cell)? }))
                 .collect::<Option<Vec<_>>>()?;
-            let elements =
-                parts(cell)?.into_iter().map(|(_, cell)| part(cell, info.element)).collect::<Option<Vec<_>>>()?;
+            let elements = parts(cell)?.into_iter().map(|(_, cell)| part(cell, element)).collect::<Option<Vec<_>>>()?;
             (Array::count(&dimensions).ok()? == elements.len()).then_some(Array { dimensions, elements })?.into()
         }
         TypeKind::Composite { fields } => {
@@ -179,7 +179,7 @@ fn decode_derived(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Optio
             .into(),
             _ => return None,
         },
-        TypeKind::Base | TypeKind::Pseudo => return None,
+        TypeKind::Pseudo => return None,
     })
 }
 

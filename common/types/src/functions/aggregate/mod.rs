@@ -56,7 +56,7 @@ pub(super) fn declare(registry: &mut Registry) {
     let greatest = folding!(|_, greatest, next| Ok((next >= greatest).then(|| next.clone())));
     for (declaration, body) in [("min($) -> $", least), ("max($) -> $", greatest)] {
         registry.declare_for(ORDERED, declaration, body);
-        registry.declare_for(&["citext"], declaration, body).with(|function| function.in_extension("citext"));
+        registry.declare_for(&["citext"], declaration, body).extension("citext");
     }
     registry.declare_for(&["bool_and", "every"], "$(bool) -> bool", least);
     registry.declare("bool_or(bool) -> bool", greatest);
@@ -73,10 +73,8 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.declare_for(&bitwise, "bit_and($) -> $", folding!(|_, a, b| combine_bits(a, b, "AND", |a, b| a & b)));
     registry.declare_for(&bitwise, "bit_or($) -> $", folding!(|_, a, b| combine_bits(a, b, "OR", |a, b| a | b)));
     registry.declare_for(&bitwise, "bit_xor($) -> $", folding!(|_, a, b| combine_bits(a, b, "XOR", |a, b| a ^ b)));
-    registry.declare(
-        "range_intersect_agg(anyrange) -> anyrange",
-        folding!(|_, a, b| Ok(Some(a.as_range().intersection(b.as_range()).into()))),
-    );
+    let common = folding!(|_, a, b| Ok(Some(super::range::common_part(a, b))));
+    registry.declare_for(&["anyrange", "anymultirange"], "range_intersect_agg($) -> $", common);
 
     sum::declare(registry);
     statistics::declare(registry);

@@ -74,7 +74,7 @@ fn arithmetic(registry: &mut Registry) {
         });
         registry.scalar(&format!("{from} - interval -> {to}"), subtract_interval);
         if from == "timestamptz" {
-            super::Group(registry.declared_since(first)).stable();
+            registry.since(first).stable();
         }
     }
     let add_interval = |call: &Call, args: &[Value]| shift(call, &args[0], args[1].as_interval(), args.get(2));

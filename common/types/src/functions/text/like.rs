@@ -16,7 +16,7 @@ pub(super) fn declare(registry: &mut Registry) {
         registry.define(&format!("bytea {symbol} bytea -> bool"), exact);
         registry
             .define_for(&["citext", "text"], &format!("citext {symbol} $ -> bool; citext {symbol}* $ -> bool"), folded)
-            .with(|operator| operator.in_extension("citext"));
+            .extension("citext");
     }
     registry.define_for(&["text", "bytea"], "like($, $) -> bool; $like($, $) -> bool", operators[0].1);
     registry.define_for(&["text", "bytea"], "notlike($, $) -> bool; $nlike($, $) -> bool", operators[1].1);

@@ -1,6 +1,10 @@
 //! Character strings. Positions and lengths count characters, from 1.
 
+mod citext;
+mod encoding;
+mod format;
 mod like;
+mod regexp;
 
 use crate::error::check_size;
 use crate::value::{lower_char, upper_char};
@@ -14,6 +18,10 @@ pub(super) fn declare(registry: &mut Registry) {
     splitting(registry);
     quoting(registry);
     like::declare(registry);
+    regexp::declare(registry);
+    format::declare(registry);
+    encoding::declare(registry);
+    citext::declare(registry);
 }
 
 /// The byte at which the character with this index from 0 begins, or the end.
