@@ -48,6 +48,8 @@ mod regex;
 mod registry;
 pub mod sqlstate;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod typmod;
 mod value;
 

@@ -30,7 +30,7 @@ pub(crate) fn parse_char(text: &str) -> Value {
 pub(super) fn write_char(byte: u8, out: &mut String) {
     match byte {
         0 => {}
-        ..0x80 => out.push(byte.into()),
+        1..0x80 => out.push(byte.into()),
         _ => append(format_args!("\\{byte:03o}"), out),
     }
 }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use arcstr::ArcStr;
 
-pub(crate) use self::evaluate::{Outcome, Query};
+pub(crate) use self::evaluate::{Item, Outcome, Query};
 use crate::regex::Options;
 use crate::{Comparison, Json, Result};
 

@@ -207,7 +207,10 @@ fn numeric(cell: &[u8]) -> Option<Numeric> {
     }
 }
 
-fn parts(cell: &[u8]) -> Option<Vec<(u16, Option<&[u8]>)>> {
+/// An id, and a cell unless the part is NULL.
+type Part<'a> = (u16, Option<&'a [u8]>);
+
+fn parts(cell: &[u8]) -> Option<Vec<Part<'_>>> {
     RowReader::new(cell).ok()?.collect::<Result<_, _>>().ok()
 }
 

@@ -184,18 +184,22 @@ impl<'a> Source<'a> {
 /// Collects an array or an object: as a tree if the call's result is `jsonb`, and else as text.
 #[derive(Default)]
 pub(super) struct Builder {
-    pub skip_nulls: bool,
-    pub unique: bool,
+    skip_nulls: bool,
+    unique: bool,
     /// It serves an aggregate, whose text is laid out differently.
-    pub grouped: bool,
-    pub started: bool,
-    pub keys: foldhash::HashSet<ArcStr>,
-    pub text: String,
-    pub items: Vec<(ArcStr, Json)>,
-    pub item_bytes: usize,
+    grouped: bool,
+    started: bool,
+    keys: foldhash::HashSet<ArcStr>,
+    text: String,
+    items: Vec<(ArcStr, Json)>,
+    item_bytes: usize,
 }
 
 impl Builder {
+    pub fn new(skip_nulls: bool, unique: bool) -> Builder {
+        Builder { skip_nulls, unique, ..Builder::default() }
+    }
+
     /// Of the arguments from `first` on.
     pub fn array(mut self, call: &Call, args: &[Value], first: usize) -> Result<Value> {
         (first..args.len()).try_for_each(|index| self.add(call, None, Source::argument(call, args, index)))?;

@@ -4,6 +4,7 @@ mod build;
 mod modify;
 mod path;
 mod populate;
+mod standard;
 
 use std::borrow::Cow;
 
@@ -126,6 +127,7 @@ pub(super) fn declare(registry: &mut Registry) {
     modify::declare(registry);
     populate::declare(registry);
     path::declare(registry);
+    standard::declare(registry);
 }
 
 fn extraction(registry: &mut Registry) {

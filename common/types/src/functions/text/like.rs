@@ -43,7 +43,7 @@ fn ilike(call: &Call, args: &[Value]) -> Result<bool> {
 fn matches(call: &Call, mut text: &[u8], mut pattern: &[u8], is_utf8: bool) -> Result<bool> {
     const RETRIES_BETWEEN_CHECKS: u32 = 4096;
     let width = |first: u8| if is_utf8 { first.leading_ones().max(1) as usize } else { 1 };
-    let (mut retry, mut retries): (Option<(&[u8], &[u8])>, u32) = (None, 0);
+    let (mut retry, mut retries) = (None, 0_u32);
     loop {
         (text, pattern) = match (pattern, text) {
             ([b'%'], _) | ([], []) => return Ok(true),
