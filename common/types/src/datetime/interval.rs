@@ -103,15 +103,29 @@ impl Interval {
         }
     }
 
-    /// Multiplies or divides each field with `scale`. Fractions of a month become days, and of a day become time.
-    pub(crate) fn scaled(self, scale: impl Fn(f64) -> f64) -> Result<Interval> {
-        let factor = scale(1.0);
-        if !self.is_finite() || !factor.is_finite() {
-            let sign = factor * self.span_micros().signum() as f64;
-            return if sign.abs() > 0.0 { Ok(Interval::infinity(sign < 0.0)) } else { Err(Interval::out_of_range()) };
+    pub(crate) fn times(self, factor: f64) -> Result<Interval> {
+        if self.is_finite() && factor.is_finite() {
+            return self.scaled(|field| field * factor);
         }
+        let sign = factor * self.span_micros().signum() as f64;
+        if sign.abs() > 0.0 { Ok(Interval::infinity(sign < 0.0)) } else { Err(Interval::out_of_range()) }
+    }
+
+    pub(crate) fn divided_by(self, divisor: f64) -> Result<Interval> {
+        match divisor {
+            0.0 => Err(Error::division_by_zero()),
+            _ if self.is_finite() => self.scaled(|field| field / divisor),
+            _ => self.times(1.0 / divisor),
+        }
+    }
+
+    /// Fractions of a month become days, and of a day become time.
+    fn scaled(self, scale: impl Fn(f64) -> f64) -> Result<Interval> {
         let to_micros = |value: f64| (value * 1e6).round_ties_even() / 1e6;
         let (months, days) = (scale(self.months.into()), scale(self.days.into()));
+        if !(months + days).is_finite() {
+            return Err(Interval::out_of_range());
+        }
         let month_days = to_micros(months.fract() * 30.0);
         let seconds = to_micros((days.fract() + month_days - month_days.trunc()) * 86_400.0);
         let whole_days = (seconds / 86_400.0).trunc();

@@ -76,7 +76,10 @@ impl Clock {
         let (Civil { year, month, .. }, afternoon) = (self.date, self.micros / HOUR % 24 >= 12);
         let digits = match (name, self.number(name)) {
             (_, Some((value, width))) => {
-                format!("{value:0width$}", width = if unpadded { 0 } else { width + usize::from(value < 0) })
+                format!(
+                    "{value:0width$}",
+                    width = if unpadded { 0 } else { width + usize::from(value < 0 && !name.starts_with('I')) }
+                )
             }
             ("MS", _) => fraction(3),
             ("US", _) => fraction(6),

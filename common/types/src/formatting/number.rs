@@ -87,7 +87,7 @@ impl NumberTemplate {
 
     /// Whether an `S` stands for a sign before the number, rather than after it.
     pub(super) fn sign_leads(&self) -> bool {
-        self.sign_after.is_some_and(|digits| digits < self.whole)
+        self.sign_after.is_some_and(|digits| digits < self.whole + self.shifted)
     }
 
     pub fn write(&self, value: &Value) -> Result<String> {

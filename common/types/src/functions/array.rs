@@ -135,7 +135,9 @@ fn searching(registry: &mut Registry) {
             "array_position($array, $) -> int4; array_position($array, $, int4) -> int4",
             |call, args| {
                 let start = match args.get(2) {
-                    Some(Value::Null) if !args[0].is_null() => {
+                    Some(Value::Null)
+                        if args[0].non_null().is_some_and(|array| array.as_array().dimensions.len() == 1) =>
+                    {
                         bail!(NULL_VALUE_NOT_ALLOWED, "initial position must not be null")
                     }
                     start => start.and_then(Value::non_null).map_or(i64::MIN, Value::as_int),

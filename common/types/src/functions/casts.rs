@@ -178,11 +178,7 @@ fn binary_strings(casts: &mut Casts) {
         let bytes = args[0].as_bytes();
         from_raw(call, bytes.len() * 8, bytes.iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte)))
     });
-    casts.add(INTEGERS, &["bytea"], Explicit, |call, args| {
-        let mut bytes = Vec::new();
-        crate::send(&args[0], call.arg_types[0].oid, call.env, &mut bytes)?;
-        Ok(bytes.into())
-    });
+    casts.add(INTEGERS, &["bytea"], Explicit, super::general::send);
 }
 
 /// So many raw bits as the call's integer type, whose highest bit is the sign.

@@ -95,11 +95,9 @@ pub(super) fn declare(registry: &mut Registry) {
     }
     registry.define("record *= record -> bool", |_, args| Ok(args[0].identical(&args[1]).into()));
     registry.define("record *<> record -> bool", |_, args| Ok((!args[0].identical(&args[1])).into()));
-    registry.define_for(
-        &["bool", "int2", "int4", "int8", "float4", "float8", "oid", "text", "name"],
-        "bt$cmp($, $) -> int4",
-        |call, args| Ok(Value::Int(by_value(call, args) as i64)),
-    );
+    registry.define_for(&["bool", "int4", "int8", "float4", "float8", "oid"], "bt$cmp($, $) -> int4", |call, args| {
+        Ok(Value::Int(by_value(call, args) as i64))
+    });
 }
 
 #[inline]

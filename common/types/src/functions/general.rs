@@ -10,6 +10,13 @@ const SIZE_UNITS: [&str; 6] = ["bytes", "kB", "MB", "GB", "TB", "PB"];
 
 pub(super) fn declare(registry: &mut Registry) {
     enums(registry);
+    registry.define_for(
+        &["bool", "int2", "int4", "int8", "float4", "float8", "oid", "text", "bytea"],
+        "$send($) -> bytea",
+        send,
+    );
+    let longer = ["numeric", "date", "time", "timetz", "timestamp", "timestamptz", "interval", "uuid", "jsonb", "inet"];
+    registry.define_for(&longer, "$_send($) -> bytea", send);
     registry
         .define("num_nulls(variadic any) -> int4", |_, args| Ok(args.iter().filter(|arg| arg.is_null()).count().into()))
         .lax();
@@ -49,6 +56,13 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.define("pg_size_pretty(int8) -> text", |_, args| pretty_size(&args[0].as_int().into()));
     registry.define("pg_size_pretty(numeric) -> text", |_, args| pretty_size(args[0].as_numeric()));
     registry.define("pg_size_bytes(text) -> int8", |_, args| size_in_bytes(args[0].as_str()));
+}
+
+/// The argument in the protocol's binary form.
+pub(super) fn send(call: &Call, args: &[Value]) -> Result<Value> {
+    let mut bytes = Vec::new();
+    crate::send(&args[0], call.arg_types[0].oid, call.env, &mut bytes)?;
+    Ok(bytes.into())
 }
 
 fn enums(registry: &mut Registry) {

@@ -86,9 +86,19 @@ pub(crate) fn parse_integer(text: &str, oid: Oid) -> Result<i64> {
     value.filter(|&value| fits(value, oid)).ok_or_else(|| out_of_range(text, integer_name(oid)))
 }
 
-/// The 32-bit types also take a negative number, as the unsigned one with the same bits.
+/// As in C, a leading zero means octal. The 32-bit types also take a negative number, as the unsigned one with the same bits.
 pub(super) fn parse_unsigned(text: &str, oid: Oid) -> Result<i64> {
-    let value = parse_wide(text, oid)?.and_then(|value| match oid {
+    let (negative, body) = split_sign(trim(text));
+    let (radix, digits) = match body.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, &body[2..]),
+        [b'0', ..] => (8, body),
+        _ => (10, body),
+    };
+    if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
+        return Err(Error::syntax(integer_name(oid), text));
+    }
+    let value = i128::from_str_radix(digits, radix).ok().map(|value| if negative { -value } else { value });
+    let value = value.and_then(|value| match oid {
         XID8 => i64::try_from(value).ok().filter(|&value| value >= 0),
         _ => (i128::from(i32::MIN)..=u32::MAX.into()).contains(&value).then_some((value as u32).into()),
     });
@@ -166,7 +176,9 @@ fn shortest<F: Float + LowerExp + FromStr>(value: F) -> String {
 
 /// `$1,234.50`, `-1234.5` or `(1234.50)`, as cents.
 pub(super) fn parse_money(text: &str) -> Result<i64> {
-    let digits = text.replace(['$', ',', '+', '-', '(', ')', ' '], "");
+    let body = trim(trim(text).trim_start_matches('$'));
+    let body = trim(trim(body.strip_prefix(['+', '-', '(']).unwrap_or(body)).trim_start_matches('$'));
+    let digits = body.trim_end_matches(['$', '+', '-', ')', ' ']).replace(',', "");
     if !digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
         return Err(Error::syntax("money", text));
     }

@@ -7,7 +7,7 @@ use crate::{Accumulator, Array, Call, Registry, Result, Value, oid};
 pub(super) fn declare(registry: &mut Registry) {
     registry.declare("array_agg(anynonarray) -> anyarray", starting::<Elements<false>>()).lax();
     registry.declare("array_agg(anyarray) -> anyarray", starting::<Elements<true>>()).lax();
-    registry.declare_for(&["text", "bytea"], "string_agg($, $) -> $", starting::<Joined>()).lax();
+    registry.declare_for(&["text", "bytea"], "string_agg(value $, delimiter $) -> $", starting::<Joined>()).lax();
 }
 
 #[derive(Default)]

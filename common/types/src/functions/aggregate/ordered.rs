@@ -78,7 +78,7 @@ fn continuous(fraction: f64, values: &[&Value]) -> Result<Value> {
     Ok(match (values[position.floor() as usize], values[position.ceil() as usize]) {
         (exact, _) if position.fract() == 0.0 => exact.clone(),
         (Value::Interval(low), Value::Interval(high)) => {
-            low.combine(1, high.combine(-1, *low)?.scaled(|field| field * position.fract())?)?.into()
+            low.combine(1, high.combine(-1, *low)?.times(position.fract())?)?.into()
         }
         (low, high) => (low.as_float() + position.fract() * (high.as_float() - low.as_float())).into(),
     })

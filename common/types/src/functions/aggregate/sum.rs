@@ -110,7 +110,7 @@ impl<const AVERAGE: bool> Accumulator for IntervalTotal<AVERAGE> {
     fn finish(&self, _: &Call) -> Result<Value> {
         match self.count {
             0 => Ok(Value::Null),
-            count if AVERAGE => self.sum.scaled(|field| field / count as f64).map(Value::from),
+            count if AVERAGE => self.sum.divided_by(count as f64).map(Value::from),
             _ => Ok(self.sum.into()),
         }
     }

@@ -14,10 +14,12 @@ pub(super) fn declare(registry: &mut Registry) {
 
 /// The unit that the first argument names, for a value of type `ty`.
 pub(super) fn unit(call: &Call, name: &Value, ty: Oid) -> Result<Unit> {
-    let name = name.as_str().to_ascii_lowercase();
-    Unit::find(&name).ok_or_else(|| {
-        err!(INVALID_PARAMETER_VALUE, "unit \"{name}\" not recognized for type {}", format_type(Type::of(ty), call.env))
-    })
+    Unit::find(&name.as_str().to_ascii_lowercase()).ok_or_else(|| unknown_unit(call, name, ty))
+}
+
+pub(super) fn unknown_unit(call: &Call, name: &Value, ty: Oid) -> Error {
+    let (name, ty) = (name.as_str().to_ascii_lowercase(), format_type(Type::of(ty), call.env));
+    err!(INVALID_PARAMETER_VALUE, "unit \"{name}\" not recognized for type {ty}")
 }
 
 pub(super) fn unsupported_unit(call: &Call, name: &Value, ty: Oid) -> Error {

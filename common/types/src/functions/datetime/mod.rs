@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use super::float;
 use crate::datetime::{self, Civil, DAY, SECOND, checked_date, checked_timestamp, is_finite, is_finite_date, split};
-use crate::{Call, Error, Interval, Oid, Registry, Result, TimeTz, TimeZone, Value, oid};
+use crate::{Call, Interval, Oid, Registry, Result, TimeTz, TimeZone, Value, oid};
 
 pub(super) fn declare(registry: &mut Registry) {
     arithmetic(registry);
@@ -169,13 +169,19 @@ fn age(call: &Call, left: i64, right: i64) -> Result<Value> {
 
 fn zones(registry: &mut Registry) {
     for (from, to) in [("timestamp", "timestamptz"), ("timestamptz", "timestamp"), ("timetz", "timetz")] {
-        registry.define_for(&["text", "interval"], &format!("timezone($, {from}) -> {to}"), |call, args| {
-            let zone = match &args[0] {
-                Value::Interval(offset) => fixed_zone(*offset)?,
-                name => call.env.formats().time_zone.resolve(name.as_str())?,
-            };
-            at_zone(call, &args[1], &zone)
-        });
+        let named =
+            registry.define_for(&["text", "interval"], &format!("timezone($, {from}) -> {to}"), |call, args| {
+                let zone = match &args[0] {
+                    _ if matches!(args[1], Value::Timestamp(instant) if !is_finite(instant)) => TimeZone::utc(),
+                    Value::Interval(offset) => fixed_zone(*offset)?,
+                    name => call.env.formats().time_zone.resolve(name.as_str())?,
+                };
+                at_zone(call, &args[1], &zone)
+            });
+        if from == "timetz" {
+            // Without a date, a named zone has the offset that it has now.
+            named.0[0].stable();
+        }
         let local = format!("timezone({from}) -> {to}");
         registry.scalar(&local, |call, args| at_zone(call, &args[0], &call.env.formats().time_zone)).stable();
     }
@@ -205,7 +211,7 @@ fn at_zone(call: &Call, value: &Value, zone: &TimeZone) -> Result<Value> {
 
 fn intervals(registry: &mut Registry) {
     fn times(interval: &Value, factor: &Value) -> Result<Value> {
-        interval.as_interval().scaled(|field| field * factor.as_float()).map(Value::from)
+        interval.as_interval().times(factor.as_float()).map(Value::from)
     }
     registry.define("- interval -> interval", |_, args| args[0].as_interval().negate().map(Value::from));
     registry.define("interval + interval -> interval", |_, args| {
@@ -216,9 +222,8 @@ fn intervals(registry: &mut Registry) {
     });
     registry.define("interval * float8 -> interval", |_, args| times(&args[0], &args[1]));
     registry.define("float8 * interval -> interval", |_, args| times(&args[1], &args[0]));
-    registry.define("interval / float8 -> interval", |_, args| match args[1].as_float() {
-        0.0 => Err(Error::division_by_zero()),
-        divisor => args[0].as_interval().scaled(|field| field / divisor).map(Value::from),
+    registry.define("interval / float8 -> interval", |_, args| {
+        args[0].as_interval().divided_by(args[1].as_float()).map(Value::from)
     });
     registry.define("justify_hours(interval) -> interval", |_, args| {
         justify(&args[0], |(months, days, micros)| {

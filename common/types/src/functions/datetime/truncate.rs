@@ -1,6 +1,6 @@
 //! `date_trunc` and `date_bin`: the start of the period in which a timestamp lies.
 
-use super::extract::{unit, unsupported_unit};
+use super::extract::{unit, unknown_unit, unsupported_unit};
 use super::zone_of;
 use crate::datetime::{self, Civil, Unit, checked_timestamp, is_finite, split, week_start};
 use crate::{Call, Interval, Registry, Result, Value};
@@ -15,9 +15,16 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.define_for(&["timestamp", "timestamptz"], "date_bin(interval, $, $) -> $", bin);
 }
 
+/// The fields that only `extract` has are no units here.
+fn period(call: &Call, name: &Value) -> Result<Unit> {
+    Some(unit(call, name, call.result.oid)?)
+        .filter(|&unit| unit < Unit::Epoch)
+        .ok_or_else(|| unknown_unit(call, name, call.result.oid))
+}
+
 fn timestamp(call: &Call, args: &[Value]) -> Result<Value> {
     let zone = zone_of(call, call.result.oid, args.get(2))?;
-    let (unit, instant) = (unit(call, &args[0], call.result.oid)?, args[1].as_micros());
+    let (unit, instant) = (period(call, &args[0])?, args[1].as_micros());
     if unit > Unit::Millennium {
         return Err(unsupported_unit(call, &args[0], call.result.oid));
     } else if !is_finite(instant) {
@@ -40,7 +47,7 @@ fn timestamp(call: &Call, args: &[Value]) -> Result<Value> {
 }
 
 fn interval(call: &Call, args: &[Value]) -> Result<Value> {
-    let (unit, interval) = (unit(call, &args[0], call.result.oid)?, args[1].as_interval());
+    let (unit, interval) = (period(call, &args[0])?, args[1].as_interval());
     let whole_months = |length: i32| Interval { months: interval.months / length * length, ..Interval::default() };
     let truncated = match (unit, unit.micros(), unit.years()) {
         (_, Some(length), _) => Interval { micros: interval.micros / length * length, ..interval },
