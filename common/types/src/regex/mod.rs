@@ -1,8 +1,8 @@
-//! POSIX regular expressions with PostgreSQL's extensions, run by translating them for `fancy-regex`.
+//! POSIX regular expressions with PostgreSQL's extensions, translated for the engines of other crates.
 //!
-//! POSIX asks for the longest match, or for the shortest if the expression's first quantifier is lazy, where the
-//! engine would take the first that it finds. A test for any match needs neither, and runs in linear time unless the
-//! expression has back references or lookaround.
+//! POSIX asks for the longest match, or for the shortest if the expression's first quantifier is lazy, where an
+//! engine would take the first that it finds. So where that can differ, a second search settles the match's end.
+//! All of this takes linear time, unless back references or lookaround call for the backtracking engine.
 
 mod syntax;
 
@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use fancy_regex::{Regex as Engine, RegexBuilder};
+use regex_automata::{Anchored, Input, MatchKind, meta};
 
 use self::syntax::Tree;
 use crate::{Error, Result};
@@ -56,9 +57,12 @@ pub(crate) struct Regex {
     /// Built for ASCII text alone, whose character classes are far smaller.
     ascii: bool,
     tree: Tree,
-    any: OnceCell<Engine>,
+    /// Finds where the first match begins.
+    first: OnceCell<Engine>,
+    /// Finds every end of a match, for a regular expression.
+    ends: OnceCell<meta::Regex>,
+    /// For any other, these find the preferred match and divide it among the groups.
     preferred: OnceCell<Engine>,
-    /// Divides a shortest match among the groups.
     to_end: OnceCell<Engine>,
 }
 
@@ -75,11 +79,20 @@ impl Regex {
                 Some(index) => recent[..=index].rotate_right(1),
                 None => {
                     let tree = Tree::parse(pattern, options, ascii)?;
-                    let [any, preferred, to_end] = Default::default();
+                    let (first, ends, preferred, to_end) = Default::default();
                     recent.truncate(CACHED_PER_THREAD - 1);
                     recent.insert(
                         0,
-                        Rc::new(Regex { pattern: pattern.to_owned(), options, ascii, tree, any, preferred, to_end }),
+                        Rc::new(Regex {
+                            pattern: pattern.to_owned(),
+                            options,
+                            ascii,
+                            tree,
+                            first,
+                            ends,
+                            preferred,
+                            to_end,
+                        }),
                     );
                 }
             }
@@ -88,18 +101,45 @@ impl Regex {
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
-        engine(&self.any, || self.tree.write(false), false)?.is_match(text).map_err(too_complex)
+        engine(&self.first, || self.tree.write(None), false)?.is_match(text).map_err(too_complex)
     }
 
     /// The first match that starts at or after a byte.
     pub fn find(&self, text: &str, from: usize) -> Result<Option<Groups>> {
+        if self.tree.needs_backtracking {
+            return self.find_by_backtracking(text, from);
+        }
+        let first = engine(&self.first, || self.tree.write(None), false)?;
+        if !self.tree.has_choices {
+            return groups(first, text, from);
+        }
+        let Some(found) = first.find_from_pos(text, from).map_err(too_complex)? else { return Ok(None) };
+        let ends = cached(&self.ends, || {
+            let every_match = meta::Regex::config().match_kind(MatchKind::All);
+            meta::Regex::builder().configure(every_match).build(&self.tree.write(None)).map_err(too_complex)
+        })?;
+        let mut input = Input::new(text).range(found.start()..).anchored(Anchored::Yes);
+        if self.tree.prefers_shortest() {
+            input.set_end(ends.search_half(&input.clone().earliest(true)).map_or(found.end(), |end| end.offset()));
+        }
+        let mut captures = ends.create_captures();
+        ends.search_captures(&input, &mut captures);
+        Ok(Some(captures.iter().map(|group| group.map(|span| span.range())).collect()))
+    }
+
+    fn find_by_backtracking(&self, text: &str, from: usize) -> Result<Option<Groups>> {
         let shortest = self.tree.prefers_shortest();
-        let preferred = engine(&self.preferred, || self.tree.write(shortest), !shortest && self.tree.has_choices)?;
+        let preferred =
+            engine(&self.preferred, || self.tree.write(Some(shortest)), !shortest && self.tree.has_choices)?;
         let Some(found) = groups(preferred, text, from)? else { return Ok(None) };
-        if !shortest || found.len() == 1 {
+        if !self.tree.has_choices || found.len() == 1 {
             return Ok(Some(found));
         }
-        let to_end = engine(&self.to_end, || format!("(?:{})\\z", self.tree.write(false)), false)?;
+        let first = groups(engine(&self.first, || self.tree.write(None), false)?, text, from)?;
+        if first.as_ref().is_some_and(|first| first[0] == found[0]) {
+            return Ok(first);
+        }
+        let to_end = engine(&self.to_end, || format!("(?:{})\\z", self.tree.write(None)), false)?;
         let Range { start, end } = whole(&found);
         Ok(Some(groups(to_end, &text[..end], start)?.filter(|divided| divided[0] == found[0]).unwrap_or(found)))
     }
@@ -122,13 +162,21 @@ pub(crate) fn whole(groups: &[Option<Range<usize>>]) -> Range<usize> {
     groups[0].clone().expect("a match has an extent")
 }
 
-fn engine(cell: &OnceCell<Engine>, source: impl FnOnce() -> String, longest: bool) -> Result<&Engine> {
-    if let Some(engine) = cell.get() {
-        return Ok(engine);
+fn cached<T>(cell: &OnceCell<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(built) => Ok(built),
+        None => build().map(|built| cell.get_or_init(|| built)),
     }
-    let built = RegexBuilder::new(&source()).leftmost_longest(longest).backtrack_limit(MAX_BACKTRACKS).build();
-    let built = built.map_err(too_complex)?;
-    Ok(cell.get_or_init(|| built))
+}
+
+fn engine(cell: &OnceCell<Engine>, source: impl FnOnce() -> String, longest: bool) -> Result<&Engine> {
+    cached(cell, || {
+        RegexBuilder::new(&source())
+            .leftmost_longest(longest)
+            .backtrack_limit(MAX_BACKTRACKS)
+            .build()
+            .map_err(too_complex)
+    })
 }
 
 fn groups(engine: &Engine, text: &str, from: usize) -> Result<Option<Groups>> {
@@ -136,7 +184,7 @@ fn groups(engine: &Engine, text: &str, from: usize) -> Result<Option<Groups>> {
     Ok(captures.map(|captures| captures.iter().map(|group| group.map(|group| group.range())).collect()))
 }
 
-fn too_complex(cause: fancy_regex::Error) -> Error {
+fn too_complex(cause: impl std::fmt::Display) -> Error {
     invalid("regular expression is too complex").detail(cause)
 }
 

@@ -14,6 +14,8 @@ pub(super) struct Tree {
     ignore_case: bool,
     /// The first match that a backtracking search finds may not be the longest.
     pub has_choices: bool,
+    /// It has back references or lookaround.
+    pub needs_backtracking: bool,
 }
 
 type Branches = Vec<Vec<Piece>>;
@@ -51,23 +53,32 @@ enum Escape {
 
 impl Tree {
     pub fn parse(pattern: &str, options: Options, ascii: bool) -> Result<Tree> {
-        let mut parser =
-            Parser { rest: pattern, options, ascii, closed: Vec::new(), in_lookaround: false, has_choices: false };
+        let mut parser = Parser {
+            rest: pattern,
+            options,
+            ascii,
+            closed: Vec::new(),
+            in_lookaround: false,
+            has_choices: false,
+            needs_backtracking: false,
+        };
         parser.prefixes()?;
         let branches = match parser.options.literal {
             true => vec![vec![Piece { atom: Atom::Plain(parser.rest.chars().map(literal).collect()), repeat: None }]],
             false => parser.branches(0)?,
         };
-        Ok(Tree { branches, ignore_case: parser.options.ignore_case, has_choices: parser.has_choices })
+        let Parser { options, has_choices, needs_backtracking, .. } = parser;
+        Ok(Tree { branches, ignore_case: options.ignore_case, has_choices, needs_backtracking })
     }
 
     pub fn prefers_shortest(&self) -> bool {
         laziness(&self.branches) == Some(true)
     }
 
-    pub fn write(&self, all_lazy: bool) -> String {
+    /// `lazy` overrides the preference of every quantifier.
+    pub fn write(&self, lazy: Option<bool>) -> String {
         let mut source = String::from(if self.ignore_case { "(?i)" } else { "" });
-        write_branches(&self.branches, all_lazy.then_some(true), &mut source);
+        write_branches(&self.branches, lazy, &mut source);
         source
     }
 }
@@ -115,6 +126,7 @@ struct Parser<'a> {
     /// For each capturing group so far, whether it has ended.
     closed: Vec<bool>,
     in_lookaround: bool,
+    needs_backtracking: bool,
     has_choices: bool,
 }
 
@@ -190,7 +202,8 @@ impl Parser<'_> {
                 Some(first) => {
                     let atom = self.atom(first, depth)?;
                     let repeatable = matches!(atom, Atom::Plain(_) | Atom::Group { opening: "(" | "(?:", .. });
-                    branch.push(Piece { atom, repeat: if repeatable { self.repeat()? } else { None } });
+                    let repeat = if repeatable { self.repeat(matches!(atom, Atom::Group { .. }))? } else { None };
+                    branch.push(Piece { atom, repeat });
                 }
             }
         }
@@ -225,6 +238,7 @@ impl Parser<'_> {
         let (index, outer) = (self.closed.len(), self.in_lookaround);
         self.closed.extend((opening == "(").then_some(false));
         self.in_lookaround |= !matches!(opening, "(" | "(?:");
+        self.needs_backtracking |= self.in_lookaround;
         let branches = self.branches(depth + 1)?;
         self.in_lookaround = outer;
         if opening == "(" {
@@ -233,7 +247,7 @@ impl Parser<'_> {
         Ok(Atom::Group { opening, branches })
     }
 
-    fn repeat(&mut self) -> Result<Option<Repeat>> {
+    fn repeat(&mut self, of_group: bool) -> Result<Option<Repeat>> {
         self.skip_comments();
         let (least, most, has_preference) = match self.rest.as_bytes() {
             [b'{', b'0'..=b'9', ..] => {
@@ -255,7 +269,7 @@ impl Parser<'_> {
         };
         self.next();
         let lazy = self.eat("?");
-        self.has_choices |= lazy;
+        self.has_choices |= lazy || (of_group && Some(least) != most);
         Ok(Some(Repeat { least, most, lazy: has_preference.then_some(lazy) }))
     }
 
@@ -289,6 +303,7 @@ impl Parser<'_> {
                     if self.in_lookaround || self.closed.get(number - 1) != Some(&true) {
                         return Err(invalid("invalid backreference number"));
                     }
+                    self.needs_backtracking = true;
                     return Ok(Escape::Other(Atom::Plain(format!("(?:\\{number})"))));
                 }
                 self.rest = start;
