@@ -99,7 +99,11 @@ fn fit_string(value: Value, ty: Type, explicit: bool) -> Result<Value> {
         }
         Ok(Value::string(ty.oid, kept))
     } else if length < limit && ty.oid == BPCHAR {
-        Ok(Value::Bpchar([text, &" ".repeat(limit - length)].concat().into()))
+        let padded = crate::ArcStr::init_with(text.len() + limit - length, |bytes| {
+            bytes.fill(b' ');
+            bytes[..text.len()].copy_from_slice(text.as_bytes());
+        });
+        Ok(Value::Bpchar(padded.expect("text and spaces are UTF-8")))
     } else {
         Ok(value)
     }

@@ -61,12 +61,10 @@ fn has_option(args: &[Value], option: &str) -> bool {
     args[2].non_null().is_some_and(|options| options.as_str().split(' ').any(|word| word == option))
 }
 
-/// `result` gives `None` where the path found nothing.
-fn query(
-    call: &Call,
-    args: &[Value],
-    result: fn(&Call, &[Value], Vec<Item>) -> Result<Option<Value>>,
-) -> Result<Value> {
+/// Turns the items that a path found into the result, or gives `None` if that counts as empty.
+type Conclude = fn(&Call, &[Value], Vec<Item>) -> Result<Option<Value>>;
+
+fn query(call: &Call, args: &[Value], result: Conclude) -> Result<Value> {
     if args[0].is_null() || args[1].is_null() {
         return Ok(Value::Null);
     }
