@@ -1,0 +1,203 @@
+//! Keeps the catalog: the committed one that a database's sessions share, and each session's changes to it.
+//!
+//! Every object is one key under [`StorageId::CATALOG`], written when its transaction commits, so DDL is exactly as
+//! atomic and durable as the rows beside it. A session always sees the latest committed catalog, whatever its
+//! snapshot. Whoever changes an object holds the lock on its key, so no commit overwrites another's change.
+
+mod encoding;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use parking_lot::Mutex;
+use tarn_format::{Lsn, StorageId};
+use tarn_sql::catalog::{Catalog, FIRST_USER_OID, Namespace, Object, OnCommit, Relation, TEMP_SCHEMA};
+use tarn_txn::{Database, Isolation, View};
+use tarn_types::{Oid, Result};
+
+use crate::context::Context;
+use crate::session::Session;
+use crate::{system, utility};
+
+/// The newest committed catalog that any session of the database has loaded.
+#[derive(Default)]
+pub struct Shared(Mutex<Option<(Lsn, Catalog)>>);
+
+/// What a session sees beyond the committed catalog.
+#[derive(Default)]
+pub struct Overlay {
+    pending: RefCell<OverlayMark>,
+    /// The temporary objects that earlier transactions left.
+    temporary: RefCell<BTreeMap<Oid, Object>>,
+    /// Some temporary table may have an `ON COMMIT` action.
+    acts_on_commit: Cell<bool>,
+    /// Everything put together, and the commit that it started from.
+    merged: RefCell<Option<(Lsn, Rc<Catalog>)>>,
+    pub(crate) system_rows: system::Cache,
+}
+
+/// A transaction's changes up to some moment.
+#[derive(Clone, Default)]
+pub struct OverlayMark {
+    /// `None` stands for a dropped object.
+    changes: Option<imbl::OrdMap<Oid, Option<Object>>>,
+    count: u64,
+}
+
+impl Overlay {
+    pub fn mark(&self) -> OverlayMark {
+        self.pending.borrow().clone()
+    }
+
+    pub fn roll_back(&self, mark: OverlayMark) {
+        if mark.count != self.pending.borrow().count {
+            self.merged.take();
+        }
+        self.pending.replace(mark);
+    }
+}
+
+/// The latest committed catalog with the session's own changes and temporary objects.
+#[inline]
+pub fn catalog(session: &Session) -> Result<Rc<Catalog>> {
+    let transaction = session.transaction();
+    let overlay = &session.state().catalog;
+    if let Some((lsn, catalog)) = &*overlay.merged.borrow()
+        && *lsn == transaction.database().catalog_lsn()
+    {
+        return Ok(Rc::clone(catalog));
+    }
+    let (lsn, mut catalog) = session.database_state().catalog.latest(transaction.database())?;
+    for object in overlay.temporary.borrow().values() {
+        catalog.put(object.clone());
+    }
+    for (oid, object) in overlay.pending.borrow().changes.iter().flatten() {
+        catalog.set(*oid, object.clone());
+    }
+    let catalog = Rc::new(catalog);
+    overlay.merged.replace(Some((lsn, Rc::clone(&catalog))));
+    Ok(catalog)
+}
+
+impl Shared {
+    #[cold]
+    fn latest(&self, database: &Database) -> Result<(Lsn, Catalog)> {
+        let known = self.0.lock().clone();
+        let (changes, mut catalog) = match known {
+            Some(current) if current.0 == database.catalog_lsn() => return Ok(current),
+            Some((lsn, catalog)) if let Some(changes) = database.catalog_changes(lsn) => (changes, catalog),
+            _ => (database.catalog_contents()?, system::initial_catalog()),
+        };
+        let newest: BTreeMap<_, _> = changes.writes.into_iter().collect();
+        for (key, value) in newest {
+            let object = value.map(|value| encoding::decode(&value)).transpose()?.flatten();
+            catalog.set(encoding::oid_of(&key)?, object);
+        }
+        let mut shared = self.0.lock();
+        if shared.as_ref().is_none_or(|(lsn, _)| *lsn < changes.lsn) {
+            *shared = Some((changes.lsn, catalog.clone()));
+        }
+        Ok((changes.lsn, catalog))
+    }
+}
+
+/// Waits until no other transaction is changing the object. Read it again afterwards.
+pub fn lock_definition(cx: &Context, oid: Oid) -> Result<()> {
+    Ok(cx.transaction.lock_key(None, &encoding::object_key(oid))?)
+}
+
+/// Waits until no other transaction is taking the name. Look it up again afterwards.
+pub fn lock_name(cx: &Context, namespace: Namespace, schema: Oid, name: &str) -> Result<()> {
+    if schema != TEMP_SCHEMA {
+        cx.transaction.lock_key(None, &encoding::name_key(namespace, schema, name))?;
+    }
+    Ok(())
+}
+
+/// Adds, replaces or removes an object for this transaction. The caller holds its lock, unless it is new.
+pub fn change(session: &Session, oid: Oid, object: Option<Object>) {
+    let overlay = &session.state().catalog;
+    if object.as_ref().and_then(Object::as_relation).is_some_and(|table| table.on_commit != OnCommit::PreserveRows) {
+        overlay.acts_on_commit.set(true);
+    }
+    if let Some((_, catalog)) = &mut *overlay.merged.borrow_mut() {
+        Rc::make_mut(catalog).set(oid, object.clone());
+    }
+    let mut pending = overlay.pending.borrow_mut();
+    pending.changes.get_or_insert_default().insert(oid, object);
+    pending.count += 1;
+}
+
+fn is_temporary(object: &Object) -> bool {
+    object.schema == TEMP_SCHEMA || object.oid == TEMP_SCHEMA
+}
+
+/// Runs the `ON COMMIT` actions and writes the changed objects.
+pub fn before_commit(session: &Session) -> Result<()> {
+    let overlay = &session.state().catalog;
+    if overlay.acts_on_commit.get() {
+        utility::run_commit_actions(session)?;
+    }
+    let Some(changes) = overlay.pending.borrow().changes.clone() else { return Ok(()) };
+    let transaction = session.transaction();
+    let (_, committed) = session.database_state().catalog.latest(transaction.database())?;
+    for (oid, object) in &changes {
+        let key = encoding::object_key(*oid);
+        match object {
+            Some(object) if is_temporary(object) => {}
+            Some(object) => transaction.put(&key, &encoding::encode(Some(object))?)?,
+            None if committed.object(*oid).is_none() => {}
+            // What every database starts with would come back if its key were merely absent.
+            None if *oid < FIRST_USER_OID => transaction.put(&key, &encoding::encode(None)?)?,
+            None => transaction.delete(&key)?,
+        }
+    }
+    Ok(())
+}
+
+pub fn end_transaction(session: &Session, committed: bool) {
+    let overlay = &session.state().catalog;
+    let Some(changes) = overlay.pending.take().changes else { return };
+    overlay.merged.take();
+    let mut temporary = overlay.temporary.borrow_mut();
+    for (oid, object) in changes.into_iter().filter(|_| committed) {
+        match object.filter(is_temporary) {
+            Some(object) => temporary.insert(oid, object),
+            None => temporary.remove(&oid),
+        };
+    }
+    let mut tables = temporary.values().filter_map(Object::as_relation);
+    overlay.acts_on_commit.set(tables.any(|table| table.on_commit != OnCommit::PreserveRows));
+}
+
+/// Drops the session's temporary objects, as part of the running transaction.
+pub fn discard_temporary(session: &Session) -> Result<()> {
+    utility::drop_temporary_objects(session)
+}
+
+/// Whether a view may read a storage. An index that was built after the snapshot lacks the rows deleted in between,
+/// and a table that was rewritten after it would look empty.
+#[inline]
+pub fn is_readable(cx: &Context, view: &View, holder: &Relation, storage: StorageId) -> Result<bool> {
+    let database = cx.transaction.database();
+    let has_changes = cx.session.state().catalog.pending.borrow().changes.is_some();
+    if database.catalog_lsn() <= view.lsn() && !has_changes || holder.is_temporary() {
+        return Ok(true);
+    }
+    let (_, committed) = cx.session.database_state().catalog.latest(database)?;
+    let holds = |object: &Object| object.as_relation().is_some_and(|table| table.storages().any(|own| own == storage));
+    let Some(latest) = committed.object(holder.oid) else { return Ok(true) };
+    if !holds(latest) {
+        // This transaction made it, from the newest rows.
+        let is_rewritten = latest.as_relation().is_some_and(|table| table.storage != holder.storage);
+        return Ok(is_rewritten
+            || cx.transaction.isolation() == Isolation::ReadCommitted
+            || view.lsn() == database.lsn());
+    }
+    if database.catalog_lsn() <= view.lsn() {
+        return Ok(true);
+    }
+    let then = view.get(&encoding::object_key(holder.oid))?.map(|value| encoding::decode(&value)).transpose()?;
+    Ok(then.flatten().as_ref().is_none_or(holds))
+}

@@ -1,0 +1,66 @@
+//! Extensions. Their types and functions are built in; creating one makes their names visible in a schema.
+
+use tarn_sql::ast;
+use tarn_sql::catalog::*;
+use tarn_types::Result;
+
+use super::ddl::{Ddl, name_taken};
+use super::options::Named;
+use crate::access;
+
+/// Name, version and description.
+pub const EXTENSIONS: [(&str, &str, &str); 4] = [
+    ("citext", "1.8", "data type for case-insensitive character strings"),
+    ("pgcrypto", "1.4", "cryptographic functions"),
+    ("plpgsql", "1.0", "PL/pgSQL procedural language"),
+    ("uuid-ossp", "1.1", "generate universally unique identifiers (UUIDs)"),
+];
+
+fn check_version(name: &str, available: &str, options: &Named) -> Result<()> {
+    match options.text("new_version").filter(|version| version != available) {
+        Some(version) => {
+            bail!(INVALID_PARAMETER_VALUE, "extension \"{name}\" has no version \"{version}\", only \"{available}\"")
+        }
+        None => Ok(()),
+    }
+}
+
+impl Ddl<'_> {
+    pub fn create_extension(&mut self, statement: &ast::CreateExtensionStmt) -> Result<()> {
+        let (name, options) = (statement.extname.as_str(), Named::new(&statement.options)?);
+        if self.catalog.extension(name).is_none() {
+            self.claim_name(Namespace::Extension, 0, name)?;
+        }
+        if self.catalog.extension(name).is_some() {
+            return self.skip_or_fail(statement.if_not_exists, name_taken(Namespace::Extension, name));
+        }
+        let Some(&(_, version, description)) = EXTENSIONS.iter().find(|known| known.0 == name) else {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "extension \"{name}\" is not available")
+                .hint("See pg_available_extensions."));
+        };
+        check_version(name, version, &options)?;
+        access::require_on_database(self, Privileges::CREATE)?;
+        let schema =
+            if name == "plpgsql" { PG_CATALOG } else { self.creation_schema(options.text("schema").as_deref())? };
+        if schema == TEMP_SCHEMA {
+            bail!(FEATURE_NOT_SUPPORTED, "an extension cannot be created in the temporary schema");
+        }
+        let (oid, owner, comment) = (self.new_oid()?, self.current_role(), Some(description.to_owned()));
+        self.put(Extension {
+            header: Header { oid, name: name.into(), schema, owner, acl: None, comment },
+            version: version.to_owned(),
+        })
+    }
+
+    pub fn update_extension(&mut self, statement: &ast::AlterExtensionStmt) -> Result<()> {
+        let name = &statement.extname;
+        let extension = self
+            .catalog
+            .extension(name)
+            .ok_or_else(|| err!(UNDEFINED_OBJECT, "extension \"{name}\" does not exist"))?;
+        access::require_owner(self, &Object::Extension(extension.clone()))?;
+        check_version(name, &extension.version, &Named::new(&statement.options)?)?;
+        self.notice(format!("version \"{}\" of extension \"{name}\" is already installed", extension.version));
+        Ok(())
+    }
+}
