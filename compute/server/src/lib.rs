@@ -1,1 +1,113 @@
-//! Cores, connections and the PostgreSQL protocol.
+//! The compute node's front: a thread per core, each serving the connections that were handed to it.
+//!
+//! A connection stays on its core, so a query whose data is cached crosses no thread.
+
+mod cores;
+mod metrics;
+mod pgwire;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tarn_exec::session::Node;
+use tarn_platform::{Bases, Bucket, Clock, Control, Log};
+use tarn_txn::{Environment, Limits};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::cores::Cores;
+use crate::metrics::Metrics;
+use crate::pgwire::Tls;
+
+/// How long open transactions may go on once a shutdown has begun.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// The pause after a failed accept, which usually means that file descriptors have run out.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+pub struct Config {
+    pub log: Arc<dyn Log>,
+    pub bases: Arc<dyn Bases>,
+    pub control: Arc<dyn Control>,
+    pub bucket: Bucket,
+    pub clock: Clock,
+    pub listener: std::net::TcpListener,
+    pub cores: usize,
+    /// Without it, clients are told that TLS is not available.
+    pub tls: Option<TlsFiles>,
+    pub row_cache_bytes: usize,
+    /// Where sorts, joins and cursors put what does not fit in memory.
+    pub temp_dir: PathBuf,
+}
+
+/// Files in PEM format.
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+/// Starts serving. The calling Tokio runtime accepts connections and does the databases' background work.
+pub fn start(config: Config) -> io::Result<Server> {
+    let limits = Limits { cache_bytes: config.row_cache_bytes, ..Limits::default() };
+    let environment =
+        Environment::new(config.log, config.bases, config.bucket, config.clock.clone(), limits, Handle::current());
+    let shared = Arc::new(Shared {
+        node: Node::new(environment, config.control, config.clock, config.temp_dir),
+        tls: config.tls.as_ref().map(Tls::load).transpose()?,
+        metrics: Metrics::new(config.cores.max(1)),
+        draining: CancellationToken::new(),
+        connections: TaskTracker::new(),
+        mock_salt_secret: rand::random(),
+    });
+    config.listener.set_nonblocking(true)?;
+    let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared)?);
+    shared.connections.spawn(accept(listener, cores, shared.clone()));
+    Ok(Server(shared))
+}
+
+pub struct Server(Arc<Shared>);
+
+impl Server {
+    /// Stops accepting, ends each session once it is idle or the drain time is up, and closes every database.
+    pub async fn shutdown(&self) {
+        let Shared { node, draining, connections, .. } = &*self.0;
+        draining.cancel();
+        node.begin_drain();
+        connections.close();
+        if tokio::time::timeout(DRAIN_TIME, connections.wait()).await.is_err() {
+            node.terminate_all();
+            connections.wait().await;
+        }
+        node.close_databases().await;
+    }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        self.0.metrics.render(&self.0.node)
+    }
+}
+
+struct Shared {
+    node: Arc<Node>,
+    tls: Option<Tls>,
+    metrics: Metrics,
+    draining: CancellationToken,
+    connections: TaskTracker,
+    /// Gives a role that does not exist a steady salt, so that logging in does not reveal which do.
+    mock_salt_secret: [u8; 32],
+}
+
+async fn accept(listener: TcpListener, cores: Cores, shared: Arc<Shared>) {
+    while let Some(accepted) = shared.draining.run_until_cancelled(listener.accept()).await {
+        match accepted.and_then(|(socket, _)| socket.into_std()) {
+            Ok(socket) => cores.assign(socket),
+            Err(error) => {
+                tracing::warn!(%error, "could not accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}

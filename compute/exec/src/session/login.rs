@@ -1,0 +1,146 @@
+//! The start and the end of a session.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tarn_format::TenantId;
+use tarn_platform::control::{Database, Role};
+use tarn_platform::fiber::Interrupt;
+use tarn_txn::Attachment;
+use tarn_types::{Oid, Result, bail, datetime, err};
+
+use super::settings::{Scope, Settings};
+use super::{Backend, Client, Node, Session, Severity};
+use crate::access;
+
+/// As `max_connections` says.
+const MAX_SESSIONS: usize = 10_000;
+
+/// A client that has proved who it is.
+pub struct Login {
+    pub tenant: TenantId,
+    pub role: Oid,
+    pub database: String,
+    /// In the order in which they apply.
+    pub settings: Vec<(String, String)>,
+    /// The client's address, and ours.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
+    /// What a cancel request must present.
+    pub cancel_key: Vec<u8>,
+}
+
+impl Session {
+    /// Opens the database too, if this is its first session.
+    pub fn open(node: Arc<Node>, login: Login, interrupt: Arc<Interrupt>, client: Rc<dyn Client>) -> Result<Rc<Self>> {
+        let tenant = node.control().tenant(login.tenant);
+        let found = tenant.as_ref().and_then(|tenant| Some((tenant, tenant.roles.get(&login.role)?)));
+        let (tenant, role) = found.ok_or_else(|| err!(INVALID_AUTHORIZATION_SPECIFICATION, "the role was dropped"))?;
+        if !role.login {
+            bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" is not permitted to log in", role.name);
+        }
+        let name = &login.database;
+        let entry = tenant
+            .database_named(name)
+            .ok_or_else(|| err!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist"))?;
+        if !entry.allow_connections {
+            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "database \"{name}\" is not currently accepting connections");
+        }
+        if !access::may_connect(tenant, role.oid, entry) {
+            return Err(
+                access::denied("database", &format!("\"{name}\"")).detail("User does not have CONNECT privilege.")
+            );
+        }
+        let database = node.open_database(entry.id)?;
+        let now = datetime::from_unix_micros(node.clock().wall_us());
+        let backend = node.register(|pid, others| {
+            if node.is_draining() {
+                bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
+            }
+            if others.len() >= MAX_SESSIONS {
+                bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
+            }
+            check_connection_limits(role, entry, others.values().filter(|other| other.tenant == login.tenant))?;
+            Ok(Backend {
+                pid,
+                interrupt,
+                role: role.oid,
+                addresses: login.addresses,
+                database: database.database.clone(),
+                tenant: login.tenant,
+                database_oid: entry.oid,
+                database_name: name.into(),
+                cancel_key: login.cancel_key,
+                started_at: now,
+                activity: Mutex::default(),
+                inbox: Default::default(),
+            })
+        })?;
+        let session = Rc::new(Self {
+            attachment: Attachment::new(database.database.clone(), backend.pid),
+            node,
+            database,
+            backend,
+            client,
+            settings: RefCell::new(Settings::new(role.oid)),
+            settings_version: Cell::new(1),
+            reported: RefCell::default(),
+            roles: Default::default(),
+            transactions: Default::default(),
+            statements: Default::default(),
+            portals: Default::default(),
+            channels: RefCell::default(),
+            statement_timestamp: Cell::new(now),
+            is_doomed: Cell::new(false),
+            state: Default::default(),
+        });
+        session.apply_login_settings(role, entry, &login.settings)?;
+        session.commit()?;
+        Ok(session)
+    }
+
+    /// The more specific source wins, and the client wins over all.
+    fn apply_login_settings(&self, role: &Role, database: &Database, from_client: &[(String, String)]) -> Result<()> {
+        let of_role = |place| role.settings.iter().filter(move |setting| setting.in_database == place);
+        for setting in database.settings.iter().chain(of_role(None)).chain(of_role(Some(database.oid))) {
+            // Whoever stored it was allowed to. One that no longer works must not lock the role out.
+            if let Err(error) = self.assign(&setting.name, Some(&setting.value), Scope::Login, true) {
+                self.notice(Severity::Warning, error);
+            }
+        }
+        from_client.iter().try_for_each(|(name, value)| self.assign(name, Some(value), Scope::Login, role.superuser))
+    }
+
+    /// Rolls back whatever is open. The rest goes when the session is dropped.
+    pub fn close(&self) {
+        self.roll_back();
+        self.portals.clear();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stop_listening();
+        self.node.unregister(self.pid());
+    }
+}
+
+fn check_connection_limits<'a>(
+    role: &Role,
+    database: &Database,
+    others: impl Iterator<Item = &'a Arc<Backend>> + Clone,
+) -> Result<()> {
+    let is_reached = |limit: Option<u32>, counts: &dyn Fn(&Backend) -> bool| {
+        !role.superuser
+            && limit.is_some_and(|limit| others.clone().filter(|other| counts(other)).count() >= limit as usize)
+    };
+    if is_reached(role.connection_limit, &|other| other.role == role.oid) {
+        bail!(TOO_MANY_CONNECTIONS, "too many connections for role \"{}\"", role.name);
+    }
+    if is_reached(database.connection_limit, &|other| other.database_oid == database.oid) {
+        bail!(TOO_MANY_CONNECTIONS, "too many connections for database \"{}\"", database.name);
+    }
+    Ok(())
+}

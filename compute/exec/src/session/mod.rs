@@ -1,0 +1,191 @@
+//! One client's conversation with one database.
+//!
+//! A protocol server opens a [`Session`] and calls it with the client's requests; the replies go to its [`Client`].
+//! After any error the server calls [`Session::abort`]. Running code calls back into the session, so every method takes
+//! `&self`, and none holds a borrow of the session's state while it calls out.
+
+mod backend;
+mod client;
+mod commands;
+mod cursor;
+mod extended;
+mod idle;
+mod listen;
+mod literals;
+mod login;
+mod node;
+mod output;
+mod portal;
+mod roles;
+mod rows;
+mod set;
+pub(crate) mod settings;
+mod simple;
+mod statement;
+mod transaction;
+mod transaction_commands;
+pub(crate) mod views;
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use backend::Backend;
+pub use client::{Client, CopyDirection, ResultColumn, RowLayout, Severity, WireFormat};
+pub(crate) use extended::read_value;
+pub use extended::{Binding, Description, Progress};
+pub use idle::TransactionStatus;
+pub use login::Login;
+pub use node::{Node, Usage};
+use tarn_format::TenantId;
+use tarn_platform::control::ControlError;
+use tarn_sql::ast::{self, DefElem, NodeEnum, NodeExt, Val};
+use tarn_txn::Attachment;
+use tarn_types::{ArcStr, Error, Formats, Oid, SqlState, datetime};
+
+use self::settings::Settings;
+use crate::state::{DatabaseState, SessionState};
+
+pub struct Session {
+    node: Arc<Node>,
+    database: Arc<node::OpenDatabase>,
+    backend: Arc<Backend>,
+    client: Rc<dyn Client>,
+    settings: RefCell<Rc<Settings>>,
+    settings_version: Cell<u64>,
+    reported: RefCell<idle::Reported>,
+    roles: roles::Roles,
+    transactions: transaction::Transactions,
+    statements: statement::Statements,
+    portals: portal::Portals,
+    channels: RefCell<listen::Channels>,
+    statement_timestamp: Cell<i64>,
+    /// An error has ended the session.
+    is_doomed: Cell<bool>,
+    state: SessionState,
+    attachment: Attachment,
+}
+
+impl Session {
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
+    pub fn client(&self) -> &dyn Client {
+        &*self.client
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.backend.pid
+    }
+
+    pub fn cancel_key(&self) -> &[u8] {
+        &self.backend.cancel_key
+    }
+
+    pub fn tenant_id(&self) -> TenantId {
+        self.backend.tenant
+    }
+
+    pub fn database_oid(&self) -> Oid {
+        self.backend.database_oid
+    }
+
+    pub fn database_name(&self) -> &str {
+        &self.backend.database_name
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    pub fn database_state(&self) -> &DatabaseState {
+        &self.database.state
+    }
+
+    pub fn temp_dir(&self) -> &Path {
+        &self.node.temp_dir
+    }
+
+    /// The time, as a `timestamptz` holds it.
+    pub fn now(&self) -> i64 {
+        datetime::from_unix_micros(self.node.clock().wall_us())
+    }
+
+    /// When the client's latest request arrived.
+    pub fn statement_timestamp(&self) -> i64 {
+        self.statement_timestamp.get()
+    }
+
+    pub fn formats(&self) -> Arc<Formats> {
+        self.settings.borrow().formats.clone()
+    }
+
+    pub fn search_path(&self) -> ArcStr {
+        self.settings.borrow().search_path.clone()
+    }
+
+    pub fn work_memory_bytes(&self) -> usize {
+        self.settings.borrow().work_mem_bytes
+    }
+
+    /// Differs whenever any setting's value may differ.
+    pub fn settings_version(&self) -> u64 {
+        self.settings_version.get()
+    }
+
+    /// Sends a message that does not end the statement, unless `client_min_messages` hides it.
+    pub fn notice(&self, severity: Severity, mut notice: Error) {
+        if severity >= self.settings.borrow().least_severity_sent {
+            // It could be in any of the texts that are running.
+            notice.position = None;
+            self.client.notice(severity, &notice);
+        }
+    }
+}
+
+pub fn control_error(error: ControlError) -> Error {
+    Error::new(SqlState::from_code(error.sqlstate()).expect("every error has a well-formed code"), error.to_string())
+}
+
+/// An option's value as text, whichever way it was written. `None` if it has none, or a list.
+pub fn option_text(option: &DefElem) -> Option<String> {
+    constant_text(option.arg.get()?)
+}
+
+fn constant_text(node: &NodeEnum) -> Option<String> {
+    Some(match node {
+        NodeEnum::String(text) => text.sval.clone(),
+        NodeEnum::Integer(number) => number.ival.to_string(),
+        NodeEnum::Float(number) => number.fval.clone(),
+        NodeEnum::Boolean(flag) => flag.boolval.to_string(),
+        NodeEnum::TypeName(name) => ast::names(&name.names).join("."),
+        NodeEnum::AConst(constant) => match constant.val.as_ref()? {
+            Val::Sval(text) => text.sval.clone(),
+            Val::Ival(number) => number.ival.to_string(),
+            Val::Fval(number) => number.fval.clone(),
+            Val::Boolval(flag) => flag.boolval.to_string(),
+            Val::Bsval(bits) => bits.bsval.clone(),
+        },
+        _ => return None,
+    })
+}
+
+/// Turns an error's byte offset in `sql` into the count of characters that clients expect.
+#[cold]
+fn locate(mut error: Error, sql: &str) -> Error {
+    error.position = error.position.and_then(|offset| Some(sql.get(..offset)?.chars().count()));
+    error
+}
+
+/// For an error that points into some other text than the client's request.
+#[cold]
+fn unlocated(mut error: Error) -> Error {
+    error.position = None;
+    error
+}

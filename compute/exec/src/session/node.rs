@@ -1,0 +1,184 @@
+//! What the sessions of one compute node share: the open databases, and the list of sessions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use subtle::ConstantTimeEq;
+use tarn_format::{DatabaseId, TenantId};
+use tarn_platform::{Clock, Control, fiber};
+use tarn_txn::{Database, Environment};
+use tarn_types::{Result, datetime};
+
+use super::Backend;
+use super::listen::Listeners;
+use crate::context::interrupted;
+use crate::state::DatabaseState;
+
+/// Clients read a process id as a signed number.
+const LAST_PID: u32 = i32::MAX as u32;
+
+pub struct Node {
+    environment: Arc<Environment>,
+    control: Arc<dyn Control>,
+    clock: Clock,
+    pub(super) temp_dir: PathBuf,
+    started_at: i64,
+    databases: Mutex<HashMap<DatabaseId, Arc<Slot>>>,
+    backends: Mutex<Backends>,
+    is_draining: AtomicBool,
+}
+
+pub(super) struct OpenDatabase {
+    pub database: Arc<Database>,
+    pub state: DatabaseState,
+    pub listeners: Arc<Listeners>,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// Held while opening, because a second opener would fence the first.
+    opening: futures::lock::Mutex<()>,
+    open: Mutex<Option<Arc<OpenDatabase>>>,
+}
+
+#[derive(Default)]
+struct Backends {
+    by_pid: BTreeMap<u32, Arc<Backend>>,
+    last_pid: u32,
+}
+
+pub struct Usage {
+    pub open_databases: usize,
+    pub delta_bytes: usize,
+    pub cached_bytes: usize,
+}
+
+impl Node {
+    pub fn new(environment: Environment, control: Arc<dyn Control>, clock: Clock, temp_dir: PathBuf) -> Arc<Self> {
+        crate::install();
+        Arc::new(Self {
+            environment: Arc::new(environment),
+            control,
+            started_at: datetime::from_unix_micros(clock.wall_us()),
+            clock,
+            temp_dir,
+            databases: Mutex::default(),
+            backends: Mutex::default(),
+            is_draining: AtomicBool::new(false),
+        })
+    }
+
+    pub fn control(&self) -> &dyn Control {
+        &*self.control
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    pub fn started_at(&self) -> i64 {
+        self.started_at
+    }
+
+    pub fn usage(&self) -> Usage {
+        let open = self.open_databases();
+        Usage {
+            open_databases: open.len(),
+            delta_bytes: open.iter().map(|open| open.database.delta_bytes()).sum(),
+            cached_bytes: self.environment.cached_bytes(),
+        }
+    }
+
+    /// The database as it is open here. One that has failed is opened afresh, from its base and log.
+    pub(super) fn open_database(&self, id: DatabaseId) -> Result<Arc<OpenDatabase>> {
+        let slot = self.databases.lock().entry(id).or_default().clone();
+        let _opening = fiber::wait_interruptibly(slot.opening.lock()).map_err(interrupted)?;
+        if let Some(open) = slot.open.lock().clone().filter(|open| open.database.check_open().is_ok()) {
+            return Ok(open);
+        }
+        let listeners = Arc::<Listeners>::default();
+        let recipients = listeners.clone();
+        let database = Database::open(&self.environment, id, move |notification| recipients.deliver(&notification))?;
+        let open = Arc::new(OpenDatabase { database, state: DatabaseState::default(), listeners });
+        *slot.open.lock() = Some(open.clone());
+        Ok(open)
+    }
+
+    /// Lets go of a database that was dropped, and ends any session that slipped into it meanwhile.
+    pub(super) fn forget_database(&self, id: DatabaseId) {
+        let slot = self.databases.lock().remove(&id);
+        if let Some(open) = slot.and_then(|slot| slot.open.lock().take()) {
+            open.database.fail("it was dropped");
+        }
+        let backends = self.backends.lock();
+        let strays = backends.by_pid.values().filter(|backend| backend.database.id() == id);
+        strays.for_each(|backend| backend.interrupt.terminate());
+    }
+
+    /// No session may be left.
+    pub async fn close_databases(&self) {
+        let close = async |open: Arc<OpenDatabase>| {
+            if let Err(error) = open.database.close().await {
+                tracing::warn!(database = %open.database.id(), %error, "a database did not close cleanly");
+            }
+        };
+        futures::future::join_all(self.open_databases().into_iter().map(close)).await;
+    }
+
+    fn open_databases(&self) -> Vec<Arc<OpenDatabase>> {
+        self.databases.lock().values().filter_map(|slot| slot.open.lock().clone()).collect()
+    }
+
+    /// Adds the backend that `admit` makes, given a free process id and the sessions that are there.
+    pub(super) fn register(
+        &self,
+        admit: impl FnOnce(u32, &BTreeMap<u32, Arc<Backend>>) -> Result<Backend>,
+    ) -> Result<Arc<Backend>> {
+        let backends = &mut *self.backends.lock();
+        let mut candidates = (backends.last_pid + 1..=LAST_PID).chain(1..);
+        backends.last_pid = candidates.find(|pid| !backends.by_pid.contains_key(pid)).expect("sessions are limited");
+        let backend = Arc::new(admit(backends.last_pid, &backends.by_pid)?);
+        backends.by_pid.insert(backend.pid, backend.clone());
+        Ok(backend)
+    }
+
+    pub(super) fn unregister(&self, pid: u32) {
+        self.backends.lock().by_pid.remove(&pid);
+    }
+
+    /// A tenant can neither see nor signal another's sessions.
+    pub fn backends_of(&self, tenant: TenantId) -> Vec<Arc<Backend>> {
+        self.backends.lock().by_pid.values().filter(|backend| backend.tenant == tenant).cloned().collect()
+    }
+
+    pub fn backend_of(&self, tenant: TenantId, pid: u32) -> Option<Arc<Backend>> {
+        self.backends.lock().by_pid.get(&pid).filter(|backend| backend.tenant == tenant).cloned()
+    }
+
+    /// Serves a client's cancel request, which gets no answer either way.
+    pub fn cancel_with_key(&self, pid: u32, key: &[u8]) {
+        if let Some(backend) = self.backends.lock().by_pid.get(&pid)
+            && bool::from(backend.cancel_key.ct_eq(key))
+        {
+            backend.interrupt.cancel();
+        }
+    }
+
+    /// From now on, a session ends as soon as it is outside a transaction.
+    pub fn begin_drain(&self) {
+        self.is_draining.store(true, Ordering::SeqCst);
+        self.backends.lock().by_pid.values().for_each(|backend| backend.interrupt.wake());
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::SeqCst)
+    }
+
+    pub fn terminate_all(&self) {
+        self.backends.lock().by_pid.values().for_each(|backend| backend.interrupt.terminate());
+    }
+}

@@ -1,0 +1,149 @@
+//! PostgreSQL's protocol, versions 3.0 and 3.2.
+//!
+//! An idle connection is a small task that waits for its socket. Once a whole message has arrived, a fiber handles it
+//! and all that came with it, and the replies leave in one write.
+
+mod backend;
+mod frontend;
+mod messages;
+mod scram;
+mod socket;
+mod startup;
+mod tls;
+mod wire;
+
+use std::future::poll_fn;
+use std::os::fd::RawFd;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tarn_exec::session::{Session, Severity};
+use tarn_platform::fiber::{self, Interrupt};
+use tarn_types::{Error, Result, err};
+use tokio::time::{Instant, Sleep};
+
+pub(crate) use tls::Tls;
+
+use self::messages::{Flow, Handler};
+use self::socket::Socket;
+use self::wire::Wire;
+use crate::Shared;
+
+const LOGIN_TIME: Duration = Duration::from_secs(60);
+/// How long a client has to take the last words on a connection.
+const FAREWELL_TIME: Duration = Duration::from_millis(500);
+/// How often a long statement's client is checked on. It counts as gone at the second check that finds it so, which
+/// lets a short statement finish for a client that did not wait.
+const HANG_UP_CHECK: Duration = Duration::from_millis(50);
+
+pub(crate) async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>, core: usize) {
+    let Ok(socket) = Socket::new(socket) else { return };
+    let interrupt = Arc::<Interrupt>::default();
+    let mut runner =
+        Runner { descriptor: socket.descriptor(), interrupt, timer: Box::pin(tokio::time::sleep(HANG_UP_CHECK)) };
+    let wire = Rc::new(Wire::new(socket, shared.clone(), core));
+    let ending = match log_in(&wire, &shared, &mut runner).await {
+        Ok(Some(handler)) => converse(handler, &wire, &mut runner).await,
+        Ok(None) => Ok(()),
+        Err(refusal) => {
+            shared.metrics.cores[core].failed_logins.add(1);
+            Err(refusal)
+        }
+    };
+    if let Err(error) = ending {
+        tracing::debug!(%error, "a connection ends");
+        wire.report(Severity::Fatal, &error);
+    }
+    let _ = tokio::time::timeout(FAREWELL_TIME, wire.close()).await;
+}
+
+/// `None` if the client came only to cancel a statement, or left.
+async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>, runner: &mut Runner) -> Result<Option<Box<Handler>>> {
+    let handshake = tokio::time::timeout(LOGIN_TIME, startup::handshake(wire, shared));
+    let handshake = shared.draining.run_until_cancelled(handshake).await;
+    let handshake = handshake.ok_or_else(|| err!(CANNOT_CONNECT_NOW, "the database system is shutting down"))?;
+    let Some(login) = handshake.map_err(|_| err!(QUERY_CANCELED, "canceling authentication due to timeout"))?? else {
+        return Ok(None);
+    };
+    let (wire, node, interrupt) = (wire.clone(), shared.node.clone(), runner.interrupt.clone());
+    let open = move || {
+        let session = Session::open(node, login, interrupt, wire.clone())?;
+        Handler::greet(session, wire).map(|handler| Some(Box::new(handler)))
+    };
+    runner.run(open).await?
+}
+
+async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -> Result<()> {
+    let ending = loop {
+        if let Err(error) = wait_for_work(&handler, wire).await {
+            break Err(error);
+        }
+        let flow;
+        (flow, handler) = runner.run(move || (handler.handle_arrivals(), handler)).await?;
+        match flow {
+            Ok(Flow::Continue) => {}
+            Ok(Flow::Goodbye) => break Ok(()),
+            Err(error) => break Err(error),
+        }
+    };
+    runner.run(move || handler.session.close()).await?;
+    ending
+}
+
+/// Returns when a whole message or a notification is there, and fails when the session must end.
+async fn wait_for_work(handler: &Handler, wire: &Wire) -> Result<()> {
+    let limit = handler.is_ready.then(|| handler.session.idle_limit()).flatten();
+    let mut timeout = pin!(async {
+        let Some((deadline, error)) = limit else { return std::future::pending().await };
+        tokio::time::sleep_until(deadline.into()).await;
+        error
+    });
+    poll_fn(|context| {
+        if let Poll::Ready(news) = handler.session.poll_idle(context, handler.is_ready) {
+            return Poll::Ready(news);
+        }
+        match wire.poll_message(context) {
+            Poll::Pending => timeout.as_mut().poll(context).map(Err),
+            arrived => arrived,
+        }
+    })
+    .await
+}
+
+/// Runs a connection's fibers, and watches meanwhile for its client to vanish.
+struct Runner {
+    descriptor: RawFd,
+    interrupt: Arc<Interrupt>,
+    /// Kept between fibers, so that a short wait does not have to set a timer.
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Runner {
+    async fn run<T: 'static>(&mut self, body: impl FnOnce() -> T + 'static) -> Result<T> {
+        let fiber = fiber::run(self.interrupt.clone(), body);
+        let mut fiber = fiber.map_err(|cause| err!(OUT_OF_MEMORY, "could not allocate a stack: {cause}"))?;
+        let mut has_hung_up = false;
+        let outcome = poll_fn(|context| {
+            let progress = Pin::new(&mut fiber).poll(context);
+            while progress.is_pending() && self.timer.as_mut().poll(context).is_ready() {
+                if std::mem::replace(&mut has_hung_up, socket::has_hung_up(self.descriptor)) {
+                    self.interrupt.lose_client();
+                }
+                self.timer.as_mut().reset(Instant::now() + HANG_UP_CHECK);
+            }
+            progress
+        });
+        outcome.await.map_err(internal_error)
+    }
+}
+
+fn internal_error(panic: fiber::Panic) -> Error {
+    err!(INTERNAL_ERROR, "internal error: {panic}")
+}
+
+fn violation(message: impl std::fmt::Display) -> Error {
+    err!(PROTOCOL_VIOLATION, "{message}")
+}

@@ -1,0 +1,69 @@
+//! The command line. Every flag has a `TARN_*` variable.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand};
+
+/// A serverless PostgreSQL-compatible database on your own bucket.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the whole database in this process.
+    #[command(after_help = "\
+TARN_ADMIN_PASSWORD is the first password of role postgres, and TARN_ADMIN_TOKEN is the operator's bearer token.
+Unset, each is generated and kept in the data folder. TARN_LOG sets the log level.")]
+    Start(StartFlags),
+}
+
+#[derive(Args)]
+pub struct StartFlags {
+    /// The folder for the log and the disk cache.
+    #[arg(long, env = "TARN_DATA", value_name = "DIR", default_value = "./tarn-data")]
+    pub data: PathBuf,
+
+    /// The bucket: a folder, or s3://bucket/prefix, gs://… or az://… [default: DIR/store]
+    #[arg(long, env = "TARN_STORE", value_name = "URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub store: Option<String>,
+
+    /// Where PostgreSQL clients connect.
+    #[arg(long, env = "TARN_PG_ADDR", value_name = "ADDR", default_value = "127.0.0.1:5433")]
+    pub pg_addr: String,
+
+    /// Where health checks and metrics are served.
+    #[arg(long, env = "TARN_HTTP_ADDR", value_name = "ADDR", default_value = "127.0.0.1:8433")]
+    pub http_addr: String,
+
+    /// Memory for cached rows and blocks.
+    #[arg(long, env = "TARN_MEMORY_CACHE", value_name = "SIZE", default_value = "512MiB")]
+    pub memory_cache: ByteSize,
+
+    /// Space in the data folder for cached parts of the bucket.
+    #[arg(long, env = "TARN_DISK_CACHE", value_name = "SIZE", default_value = "4GiB", value_parser = disk_cache_size)]
+    pub disk_cache: ByteSize,
+
+    /// Threads that run queries [default: one for each core]
+    #[arg(long, env = "TARN_CORES", value_name = "COUNT")]
+    pub cores: Option<NonZeroUsize>,
+
+    /// A PEM certificate chain, which turns on TLS for PostgreSQL clients.
+    #[arg(long, env = "TARN_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's PEM private key.
+    #[arg(long, env = "TARN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+/// The cache's index takes about a five-hundredth of its size in memory.
+fn disk_cache_size(text: &str) -> Result<ByteSize, String> {
+    let (size, limit) = (text.parse::<ByteSize>()?, ByteSize::tib(4));
+    if size <= limit { Ok(size) } else { Err(format!("the most is {limit}")) }
+}

@@ -1,0 +1,183 @@
+//! `tarn start`: all four services in one process, calling each other directly.
+//!
+//! What can be refused cheaply comes first (the folder, the ports, the store), so that a mistake changes nothing.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
+use tarn_control::ControlService;
+use tarn_platform::control::{DEFAULT_TENANT, FIRST_ROLE_OID, ScramVerifier};
+use tarn_platform::runtime::{Priority, ServiceThread};
+use tarn_platform::{BaseReaders, Bucket, Clock, Control, layout};
+use tarn_server::{Server, TlsFiles};
+use tarn_storage::{Delays, StorageNode};
+use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
+use tokio::runtime::{Builder, Handle};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::data_folder::{ADMIN_PASSWORD, ADMIN_TOKEN, DataFolder};
+use crate::flags::StartFlags;
+use crate::http::{self, Phase, Status};
+
+const LISTEN_BACKLOG: i32 = 4096;
+/// How long a clean stop waits for a bucket that does not answer.
+const FINAL_ARCHIVE_TIMEOUT: Duration = Duration::from_secs(30);
+
+struct Services {
+    log: Arc<WalService>,
+    server: Arc<Server>,
+    storage: StorageNode,
+    _log_thread: ServiceThread,
+}
+
+pub fn run(flags: StartFlags) -> Result<()> {
+    let data = DataFolder::lock(&flags.data)?;
+    // Bucket requests, HTTP and the services' background work. Queries, raft and folds have threads of their own.
+    let runtime = Builder::new_multi_thread().thread_name("tarn-io").enable_all().build()?;
+    let outcome = runtime.block_on(serve(&flags, &data));
+    runtime.shutdown_background();
+    // Threads may still be writing, so only the end of the process may unlock the folder.
+    std::mem::forget(data);
+    outcome
+}
+
+async fn serve(flags: &StartFlags, data: &DataFolder) -> Result<()> {
+    let mut signals = StopSignals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    let pg_listener = listen("--pg-addr", &flags.pg_addr)?;
+    let http_listener = listen("--http-addr", &flags.http_addr)?;
+    let http_address = http_listener.local_addr()?;
+    let (token, is_new_token) = data.obtain(ADMIN_TOKEN)?;
+    if is_new_token {
+        say(format_args!("Operator token: {token} (kept in {})", data.path_of(ADMIN_TOKEN).display()));
+    }
+    let metrics_token = (!http_address.ip().is_loopback()).then_some(token);
+    let status = Arc::new(Status { phase: Mutex::new(Phase::Starting), metrics_token });
+    http_listener.set_nonblocking(true)?;
+    tokio::spawn(
+        axum::serve(tokio::net::TcpListener::from_std(http_listener)?, http::routes(status.clone())).into_future(),
+    );
+
+    let (services, connection_string) = tokio::select! {
+        started = start_services(flags, data, pg_listener) => started?,
+        () = signals.next() => return Ok(()),
+    };
+    *status.phase.lock() = Phase::Serving { log: services.log.clone(), server: Arc::downgrade(&services.server) };
+    say(format_args!("Health and metrics: http://{http_address}"));
+    say(format_args!("Tarn is ready: {connection_string}"));
+
+    tokio::select! {
+        reason = services.log.halted() => bail!("the log has stopped: {reason}"),
+        () = signals.next() => {}
+    }
+    *status.phase.lock() = Phase::Stopping;
+    let interrupted = "stopped before everything was in the bucket; it is safe in --data, so start Tarn there again";
+    tokio::select! {
+        stopped = stop(services) => stopped.context(interrupted),
+        () = signals.next() => bail!(interrupted),
+    }
+}
+
+/// Also returns a connection string.
+async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpListener) -> Result<(Services, String)> {
+    let clock = Clock::system();
+    let bucket = open_bucket(flags, data).await?;
+    let log_thread = ServiceThread::spawn("tarn-log", Priority::Normal)?;
+    let disk = LocalDisk::new(&data.log()).with_context(|| format!("cannot create {}", data.log().display()))?;
+    let setup = Setup {
+        disk: Arc::new(disk),
+        bucket: bucket.clone(),
+        clock: clock.clone(),
+        limits: Limits::default(),
+        background: Handle::current(),
+    };
+    let log = log_thread.handle().spawn(WalService::start(setup, NoPeers)).await?;
+    let log = Arc::new(log.with_context(|| format!("cannot start with --data {}", flags.data.display()))?);
+    let storage = StorageNode::start(log.clone(), bucket.clone(), Delays::default())?;
+
+    // A cached row is found far faster than the same row in a cached block, so rows get the larger share.
+    let block_cache_bytes = flags.memory_cache.as_u64() / 3;
+    let bases = Arc::new(BaseReaders::new(bucket.clone(), block_cache_bytes));
+    let control =
+        ControlService::open(log.clone(), &*bases, clock.clone()).await.context("cannot load tenants and roles")?;
+    if control.tenant_named(DEFAULT_TENANT).is_none() {
+        control.create_tenant(DEFAULT_TENANT, &data.obtain(ADMIN_PASSWORD)?.0).await?;
+    }
+    let connection_string = connection_string(&control, data, listener.local_addr()?)?;
+
+    let server = tarn_server::start(tarn_server::Config {
+        log: log.clone(),
+        bases,
+        control: Arc::new(control),
+        bucket,
+        clock,
+        listener,
+        cores: flags.cores.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+        tls: flags.tls_cert.clone().zip(flags.tls_key.clone()).map(|(certificate, key)| TlsFiles { certificate, key }),
+        row_cache_bytes: (flags.memory_cache.as_u64() - block_cache_bytes) as usize,
+        temp_dir: data.fresh_temp()?,
+    });
+    let server = Arc::new(server.context("cannot start the PostgreSQL server")?);
+    Ok((Services { log, server, storage, _log_thread: log_thread }, connection_string))
+}
+
+async fn stop(services: Services) -> Result<()> {
+    tracing::info!("stopping");
+    services.server.shutdown().await;
+    drop(services.storage);
+    let archived = tokio::time::timeout(FINAL_ARCHIVE_TIMEOUT, services.log.shutdown()).await;
+    archived.map_err(|_| anyhow!("the bucket is unavailable"))??;
+    tracing::info!("stopped, with everything in the bucket");
+    Ok(())
+}
+
+async fn open_bucket(flags: &StartFlags, data: &DataFolder) -> Result<Bucket> {
+    let store = flags.store.clone().unwrap_or_else(|| data.default_store().display().to_string());
+    let unusable = || format!("cannot use --store {store}");
+    let bucket = Bucket::open(&store, Handle::current()).with_context(unusable)?;
+    // The first request tells a missing bucket or a wrong key from every later kind of failure.
+    bucket.list_series(layout::INCARNATIONS).await.with_context(unusable)?;
+    let cached = bucket.with_disk_cache(&data.cache(), flags.disk_cache.as_u64());
+    cached.with_context(|| format!("cannot create the disk cache in {}", data.cache().display()))
+}
+
+fn listen(flag: &str, address: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {flag} {address}"))?;
+    // The default queue is too short for a connection pool that starts all at once.
+    socket2::SockRef::from(&listener).listen(LISTEN_BACKLOG)?;
+    Ok(listener)
+}
+
+/// Shows the password only if Tarn generated it and it is still the role's.
+fn connection_string(control: &ControlService, data: &DataFolder, address: SocketAddr) -> Result<String> {
+    let tenant = control.tenant_named(DEFAULT_TENANT);
+    let verifier =
+        tenant.and_then(|tenant| ScramVerifier::parse(tenant.roles.get(&FIRST_ROLE_OID)?.password.as_ref()?));
+    let is_current = |password: &String| {
+        verifier
+            .as_ref()
+            .is_some_and(|stored| ScramVerifier::derive(password, &stored.salt, stored.iterations) == *stored)
+    };
+    let password = data.stored(ADMIN_PASSWORD)?.filter(is_current).map(|password| format!(":{password}"));
+    Ok(format!("postgresql://postgres{}@{address}/postgres", password.unwrap_or_default()))
+}
+
+/// Unlike `println!`, it survives a closed pipe.
+fn say(line: std::fmt::Arguments<'_>) {
+    writeln!(std::io::stdout(), "{line}").ok();
+}
+
+struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

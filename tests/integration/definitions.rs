@@ -1,0 +1,95 @@
+//! What `pg_dump` and `psql` make of the catalog, and that it outlives the process.
+
+use std::path::Path;
+
+use crate::harness::{Tarn, ask, stdout_of};
+
+/// Scripts that leave behind objects of every kind. Some of their statements fail on purpose.
+const SCRIPTS: [&str; 6] = [
+    "catalog/expressions",
+    "catalog/relations",
+    "catalog/view_definitions",
+    "ddl/alter_table",
+    "ddl/types",
+    "ddl/views",
+];
+
+const PARTITIONS: &str = "
+    CREATE EXTENSION citext;
+    CREATE ROLE reader;
+    CREATE TABLE log (id int GENERATED ALWAYS AS IDENTITY, day date, who citext CHECK (who <> ''), PRIMARY KEY (id, day))
+        PARTITION BY RANGE (day);
+    CREATE TABLE log_old PARTITION OF log FOR VALUES FROM (MINVALUE) TO ('2020-01-01');
+    CREATE TABLE log_rest PARTITION OF log DEFAULT;
+    CREATE INDEX ON log (who);
+    GRANT SELECT (day), INSERT ON log TO reader;
+    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;
+    INSERT INTO log (day, who) VALUES ('2019-01-01', 'Ann'), ('2021-01-01', 'Bo')";
+
+fn load(tarn: &Tarn, database: &str, script: &str) {
+    ask(&mut tarn.connect(), &format!("CREATE DATABASE {database}"));
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/sql/{script}.sql"));
+    stdout_of(tarn.program("psql").args(["--dbname", database, "--file"]).arg(path));
+}
+
+fn dump(tarn: &Tarn, database: &str) -> String {
+    stdout_of(tarn.program("pg_dump").args(["--restrict-key=fixed", database]))
+}
+
+/// Restores a dump into a new database, and dumps that.
+fn dump_of_copy(tarn: &Tarn, dumped: &str, copy: &str) -> String {
+    let path = tarn.scratch().join("dump.sql");
+    std::fs::write(&path, dumped).unwrap();
+    ask(&mut tarn.connect(), &format!("CREATE DATABASE {copy}"));
+    stdout_of(tarn.program("psql").args(["--set=ON_ERROR_STOP=1", "--dbname", copy, "--file"]).arg(path));
+    dump(tarn, copy)
+}
+
+#[test]
+fn every_definition_survives_a_kill_and_a_dump() {
+    let mut tarn = Tarn::start();
+    ask(&mut tarn.connect(), PARTITIONS);
+    let mut databases = vec!["postgres".to_owned()];
+    for (number, script) in SCRIPTS.iter().enumerate() {
+        databases.push(format!("original_{number}"));
+        load(&tarn, &databases[number + 1], script);
+    }
+    let before: Vec<String> = databases.iter().map(|database| dump(&tarn, database)).collect();
+    tarn.kill();
+    tarn.restart();
+    for (database, before) in databases.iter().zip(before) {
+        assert!(before.contains("CREATE TABLE public."), "{before}");
+        assert_eq!(dump(&tarn, database), before);
+        // Binding a printed expression again may add casts, as it does in PostgreSQL. After that nothing changes.
+        let first = dump_of_copy(&tarn, &before, &format!("{database}_first"));
+        assert_eq!(first.lines().count(), before.lines().count());
+        assert_eq!(dump_of_copy(&tarn, &first, &format!("{database}_second")), first);
+    }
+}
+
+#[test]
+fn psql_lists_and_describes_objects() {
+    let tarn = Tarn::start();
+    ask(&mut tarn.connect(), PARTITIONS);
+    let run = |command: &str| stdout_of(tarn.program("psql").args(["--no-align", "--command", command]));
+    for (command, expected) in [
+        (r"\dt+", "public|log|partitioned table|postgres|permanent"),
+        (r"\d log", "\"log_pkey\" PRIMARY KEY, btree (id, day)"),
+        (r"\d+ log", "log_old FOR VALUES FROM (MINVALUE) TO ('2020-01-01')"),
+        (r"\d+ log_old", "Partition constraint: ((day IS NOT NULL) AND (day < '2020-01-01'::date))"),
+        (r"\d log_who_idx", "btree, for table \"public.log\""),
+        (r"\d log_id_seq", "Sequence for identity column: public.log.id"),
+        (r"\dP+", "public|log|postgres|partitioned table"),
+        (r"\dp log", "reader=a/postgres"),
+        (r"\ddp", "reader=r/postgres"),
+        (r"\du+", "reader|Cannot login"),
+        (r"\dn+", "public|pg_database_owner"),
+        (r"\dx", "citext|1.8"),
+        (r"\dT+", "public|citext"),
+        (r"\df+ length", "pg_catalog|length|integer|text"),
+        (r"\l+", "postgres|postgres|UTF8"),
+    ] {
+        let output = run(command);
+        assert!(output.contains(expected), "{command} does not show {expected}:\n{output}");
+    }
+}

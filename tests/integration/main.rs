@@ -1,0 +1,12 @@
+//! Tests that run the real `tarn` binary, all in one test program so that it is linked once.
+
+mod concurrency;
+mod harness;
+mod outages;
+mod programs;
+mod protocol;
+mod restarts;
+mod scripts;
+mod sessions;
+mod startup;
+mod wire;

@@ -1,0 +1,85 @@
+//! A bucket that is down, a second deployment, and a full disk.
+
+use std::thread;
+
+use postgres::error::SqlState;
+
+use crate::harness::{Ledger, Minio, Tarn, wait_until};
+
+#[test]
+fn with_the_bucket_down_commits_go_on_then_wait_then_finish() {
+    let mut minio = Minio::start();
+    let mut tarn = Tarn::unstarted().on(&minio).started();
+    let mut client = tarn.connect();
+    let mut ledger = Ledger::create(&mut client, 3);
+    minio.signal(libc::SIGSTOP);
+    (0..20).for_each(|_| ledger.add(&mut client, "during the outage").unwrap());
+    wait_until("commits to be held", || tarn.get("/readyz").contains("not reaching the bucket").then_some(()));
+    thread::scope(|scope| {
+        let held = scope.spawn(|| ledger.add(&mut client, "held").unwrap());
+        assert_eq!(tarn.connect().query("SELECT id FROM ledger", &[]).unwrap().len(), 23, "reads go on");
+        assert!(!held.is_finished());
+        minio.signal(libc::SIGCONT);
+    });
+    tarn.stop();
+    ledger.check(&Tarn::unstarted().on(&minio).started(), 0);
+}
+
+#[test]
+fn a_second_deployment_is_refused_until_the_first_is_silent_and_then_replaces_it() {
+    let minio = Minio::start();
+    let (mut first, mut second) = (Tarn::unstarted().on(&minio).started(), Tarn::unstarted().on(&minio));
+    let mut client = first.connect();
+    let mut ledger = Ledger::create(&mut client, 3);
+    assert!(second.refusal().contains("in use by another deployment"));
+    ledger.add(&mut client, "undisturbed").unwrap();
+    client.batch_execute("CHECKPOINT").unwrap();
+
+    first.signal(libc::SIGSTOP);
+    second.restart();
+    first.signal(libc::SIGCONT);
+    assert!(ledger.add(&mut client, "too late").is_err());
+    assert!(!first.wait_for_exit().success() && first.output().contains("taken over"));
+    assert!(first.refusal().contains("taken over"));
+    ledger.check(&second, 0);
+}
+
+/// Gives Tarn a data folder of its own that holds only `size`, where the system lets a user mount one.
+fn on_small_disk(size: &str) -> Option<Tarn> {
+    let script = format!(r#"mount -t tmpfs -o size={size} tmpfs "$TARN_DATA" && exec "$@""#);
+    let launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"];
+    let tarn = Tarn::unstarted();
+    std::fs::create_dir(tarn.data()).unwrap();
+    let trial =
+        std::process::Command::new("unshare").args(&launcher[1..]).arg("true").env("TARN_DATA", tarn.data()).status();
+    if !trial.is_ok_and(|status| status.success()) {
+        eprintln!("skipped, as this system allows no private mount; the log's own tests simulate a full disk");
+        return None;
+    }
+    let store = tarn.scratch().join("store");
+    Some(tarn.through(&launcher).with("TARN_STORE", store.display()))
+}
+
+#[test]
+fn a_disk_too_small_to_start_on_is_named() {
+    if let Some(mut tarn) = on_small_disk("1m") {
+        assert!(tarn.refusal().contains("No space left on device"));
+    }
+}
+
+#[test]
+fn a_full_disk_refuses_commits_by_name_and_loses_none() {
+    // Room for two log files and no third.
+    let Some(tarn) = on_small_disk("20m") else { return };
+    let mut tarn = tarn.started();
+    let mut client = tarn.connect();
+    let mut ledger = Ledger::create(&mut client, 0);
+    let memo = hex::encode((0..100_000).map(|_| rand::random::<u8>()).collect::<Vec<_>>());
+    let refusal = (0..2000).find_map(|_| ledger.add(&mut client, &memo).err()).expect("the disk never filled");
+    assert_eq!(refusal.code(), Some(&SqlState::DISK_FULL), "{refusal:?}");
+    assert!(tarn.output().contains("disk is full"));
+    wait_until("the archive to free a file", || ledger.add(&mut client, "room again").ok());
+    tarn.stop();
+    tarn.restart();
+    ledger.check(&tarn, 0);
+}
