@@ -1,1 +1,34 @@
-//! The row executor, DDL and sessions.
+//! Runs SQL: sessions, the row executor, DDL and the system catalogs.
+//!
+//! A [`session`] decides what a statement means for its transaction. A query or a change of rows is made ready by
+//! `prepare` and run by an `execution`; anything else goes to `utility`. All of it is synchronous code on a fiber.
+
+#[macro_use]
+extern crate tarn_sql;
+#[macro_use]
+extern crate tarn_types;
+
+mod access;
+mod context;
+mod copy;
+mod eval;
+mod execution;
+mod explain;
+mod functions;
+mod modify;
+mod operators;
+mod prepare;
+mod routine;
+pub mod session;
+mod spill;
+mod state;
+mod statistics;
+mod store;
+mod system;
+mod table;
+mod utility;
+
+pub use context::Context;
+pub use copy::length_prefixed;
+pub use functions::install;
+pub use prepare::parse;

@@ -23,11 +23,7 @@ pub(super) fn declare(registry: &mut Registry) {
         "hash$($) -> int4; hash$extended($, int8) -> int8",
         |_, args| {
             let seed = args.get(1).map_or(0, Value::as_int) as u64;
-            let hash = match args[0] {
-                // The halves are folded so that a number hashes alike at every width.
-                Value::Int(number) => lookup3(&((number ^ (number ^ number >> 63) >> 32) as u32).to_le_bytes(), seed),
-                ref string => lookup3(string.as_bytes(), seed),
-            };
+            let hash = hash_value(&args[0], seed);
             Ok(if args.len() > 1 { (hash as i64).into() } else { (hash as i32).into() })
         },
     );
@@ -49,6 +45,36 @@ pub(super) fn declare(registry: &mut Registry) {
         pgp_sym_encrypt(text, text, text = '') -> bytea; pgp_sym_decrypt(bytea, text, text = '') -> text";
     registry.define(ciphers, |_, _| Err(Error::unsupported("encryption with pgcrypto"))).volatile();
     registry.since(first).extension("pgcrypto");
+}
+
+/// Equal values hash alike. For numbers, strings, times and UUIDs the result is PostgreSQL's.
+fn hash_value(value: &Value, seed: u64) -> u64 {
+    match value {
+        // The halves are folded so that a number hashes alike at every width.
+        Value::Int(number) | Value::Time(number) | Value::Timestamp(number) => {
+            lookup3(&((number ^ (number ^ number >> 63) >> 32) as u32).to_le_bytes(), seed)
+        }
+        Value::Date(days) => lookup3(&days.to_le_bytes(), seed),
+        Value::Bool(value) => lookup3(&u32::from(*value).to_le_bytes(), seed),
+        Value::Text(_) | Value::Bytea(_) => lookup3(value.as_bytes(), seed),
+        Value::Bpchar(text) => lookup3(text.trim_end_matches(' ').as_bytes(), seed),
+        Value::Uuid(bytes) => lookup3(bytes, seed),
+        other => {
+            let mut key = Vec::new();
+            crate::encode_key(other, false, false, &mut key);
+            lookup3(&key, seed)
+        }
+    }
+}
+
+/// The hash that places a row in a hash partition, as PostgreSQL does, so that its dumps load. Stored rows depend on it.
+pub fn partition_hash(key: &[Value]) -> u64 {
+    const SEED: u64 = 0x7a5b_2236_7996_dcfd;
+    key.iter().filter_map(Value::non_null).fold(0, |hash, value| {
+        hash ^ [0x49a0_f4dd_15e5_a8e3, hash << 54, hash >> 7]
+            .into_iter()
+            .fold(hash_value(value, SEED), u64::wrapping_add)
+    })
 }
 
 /// With a key, this is the HMAC.

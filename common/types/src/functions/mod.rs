@@ -26,6 +26,7 @@ mod uuid;
 
 use crate::registry::Scalar;
 use crate::{Body, Function, Registry, Rows, Value};
+pub use hash::partition_hash;
 
 const INTEGERS: &[&str] = &["int2", "int4", "int8"];
 const FLOATS: &[&str] = &["float4", "float8"];

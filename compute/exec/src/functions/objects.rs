@@ -28,13 +28,6 @@ pub fn declare(hosts: &mut Hosts) {
         comment(cx, SHARED_DESCRIPTIONS, &args[0], |row| is_catalog(cx, &row[1], &args[1]))
     });
 
-    hosts.scalar("pg_encoding_to_char(int4) -> name", |_, _, args| {
-        Ok(ENCODINGS.iter().find(|e| i64::from(e.0) == args[0].as_int()).map_or("", |e| e.1).into())
-    });
-    hosts.scalar("pg_char_to_encoding(name) -> int4", |_, _, args| {
-        let name = args[0].as_str().replace('-', "");
-        Ok(ENCODINGS.iter().find(|known| known.1.eq_ignore_ascii_case(&name)).map_or(-1, |known| known.0).into())
-    });
     hosts.scalar("pg_tablespace_location(oid) -> text", |_, _, _| Ok("".into()));
     hosts.scalar("pg_relation_is_publishable(regclass) -> bool", |cx, _, args| {
         Ok(relation(cx, args)

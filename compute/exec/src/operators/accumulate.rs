@@ -1,0 +1,126 @@
+//! The state of one aggregate for one group, with FILTER, DISTINCT and ORDER BY.
+
+use tarn_sql::query::Aggregate;
+use tarn_types::{Accumulator, Body, Call, Function, Result, SortedInput, Value};
+
+use crate::context::{Context, check};
+use crate::eval::{Frame, eval, eval_into, passes};
+use crate::spill::{Direction, Sorter, compare_keys, row_bytes};
+
+pub enum State {
+    Running(Box<dyn Accumulator>),
+    /// Rows of sort keys and then arguments, which are aggregated at the end. They move to a sorter when they are many.
+    Collecting {
+        rows: Vec<Vec<Value>>,
+        bytes: usize,
+        sorter: Option<Box<Sorter>>,
+    },
+}
+
+const MAX_UNSORTED_BYTES: usize = 256 << 10;
+
+fn function(aggregate: &Aggregate) -> &'static Function {
+    aggregate.call.builtin().expect("aggregates are built in").0
+}
+
+pub fn call_of<'a>(aggregate: &'a Aggregate, cx: &'a Context) -> Call<'a> {
+    Call { env: cx, arg_types: &aggregate.call.arg_types, result: aggregate.call.ty }
+}
+
+pub fn accumulator(aggregate: &Aggregate, cx: &Context) -> Box<dyn Accumulator> {
+    let Body::Aggregate(start) = function(aggregate).body else {
+        unreachable!("the binder checks the kind of function")
+    };
+    start(&call_of(aggregate, cx))
+}
+
+/// Whether a strict aggregate passes over these arguments.
+#[inline]
+pub fn is_skipped(aggregate: &Aggregate, arguments: &[Value]) -> bool {
+    function(aggregate).strict && arguments.iter().any(Value::is_null)
+}
+
+fn directions(aggregate: &Aggregate) -> Vec<Direction> {
+    let ties = aggregate.call.args.iter().filter(|_| aggregate.distinct).map(|_| Direction::default());
+    aggregate.order_by.iter().map(Into::into).chain(ties).collect()
+}
+
+impl State {
+    pub fn new(aggregate: &Aggregate, cx: &Context) -> Self {
+        match aggregate.distinct || !aggregate.order_by.is_empty() {
+            true => Self::Collecting { rows: Vec::new(), bytes: 0, sorter: None },
+            false => Self::Running(accumulator(aggregate, cx)),
+        }
+    }
+
+    /// Adds the frame's row, and returns about how much more memory the state holds. `row` is scratch space.
+    #[inline]
+    pub fn update(
+        &mut self,
+        aggregate: &Aggregate,
+        cx: &Context,
+        frame: &mut Frame,
+        row: &mut Vec<Value>,
+    ) -> Result<usize> {
+        if !passes(&aggregate.filter, cx, frame)? {
+            return Ok(0);
+        }
+        match self {
+            Self::Running(accumulator) => {
+                eval_into(&aggregate.call.args, cx, frame, row)?;
+                if is_skipped(aggregate, row) {
+                    return Ok(0);
+                }
+                let before = accumulator.heap_bytes();
+                accumulator.update(&call_of(aggregate, cx), row)?;
+                Ok(accumulator.heap_bytes().saturating_sub(before))
+            }
+            Self::Collecting { rows, bytes, sorter } => {
+                let arguments = aggregate.call.args.iter().filter(|_| !aggregate.within_group);
+                eval_into(aggregate.order_by.iter().map(|key| &key.expr).chain(arguments), cx, frame, row)?;
+                let added = row_bytes(row);
+                rows.push(row.clone());
+                *bytes += added;
+                if *bytes > MAX_UNSORTED_BYTES && !aggregate.within_group {
+                    let sorter =
+                        sorter.get_or_insert_with(|| Box::new(Sorter::new(cx.session, directions(aggregate), None)));
+                    rows.drain(..).try_for_each(|row| sorter.push(row))?;
+                }
+                Ok(added)
+            }
+        }
+    }
+
+    /// The group's keys must be in the frame, for the direct arguments of an ordered-set aggregate.
+    pub fn finish(&mut self, aggregate: &Aggregate, cx: &Context, frame: &mut Frame) -> Result<Value> {
+        let call = call_of(aggregate, cx);
+        let (rows, sorter) = match self {
+            Self::Running(accumulator) => return accumulator.finish(&call),
+            Self::Collecting { rows, sorter, .. } => (rows, sorter),
+        };
+        let directions = directions(aggregate);
+        let compare = |a: &[Value], b: &[Value]| compare_keys(&directions, a, b);
+        rows.sort_by(|a, b| compare(a, b));
+        if let Body::OrderedSet(body) = function(aggregate).body {
+            let direct = &aggregate.call.args[..aggregate.call.args.len() - aggregate.order_by.len()];
+            let direct = direct.iter().map(|argument| eval(argument, cx, frame)).collect::<Result<Vec<_>>>()?;
+            return if is_skipped(aggregate, &direct) {
+                Ok(Value::Null)
+            } else {
+                body(&call, &direct, &SortedInput { rows, compare: &compare })
+            };
+        }
+        sorter.iter_mut().try_for_each(|sorter| sorter.finish())?;
+        let (mut accumulator, mut previous, mut rows) =
+            (accumulator(aggregate, cx), None::<Vec<Value>>, rows.drain(..));
+        while let Some(row) = sorter.as_mut().map_or_else(|| Ok(rows.next()), |sorter| sorter.pop())? {
+            check()?;
+            let arguments = &row[aggregate.order_by.len()..];
+            if !is_skipped(aggregate, arguments) && !(aggregate.distinct && previous.as_ref() == Some(&row)) {
+                accumulator.update(&call, arguments)?;
+            }
+            previous = Some(row);
+        }
+        accumulator.finish(&call)
+    }
+}

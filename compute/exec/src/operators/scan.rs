@@ -1,0 +1,187 @@
+//! Reads a relation's rows into their slots.
+
+use std::rc::Rc;
+
+use smallvec::{SmallVec, smallvec};
+use tarn_format::{RowId, key};
+use tarn_sql::catalog::RelationKind;
+use tarn_sql::expr::Expr;
+use tarn_sql::plan::{IndexPath, Path, Probe, RowSlots, Scan};
+use tarn_txn::Cursor;
+use tarn_types::{Result, Value};
+
+use super::{Boxed, Operator};
+use crate::context::{Context, check};
+use crate::eval::{Frame, eval, subplan_values};
+use crate::table::{self, IndexCursor, Search};
+use crate::{functions, store, system};
+
+pub fn build(scan: &Scan) -> Boxed<'_> {
+    match scan.row.table.kind {
+        RelationKind::System | RelationKind::Sequence => Box::new(Computed { scan, batches: Vec::new(), position: 0 }),
+        _ => Box::new(Stored { scan, source: None, is_index_readable: None }),
+    }
+}
+
+/// The values to look for. NULL is among them only if it is itself what is sought.
+#[inline]
+pub fn probe_values(probe: &Probe, cx: &Context, frame: &mut Frame) -> Result<SmallVec<[Value; 1]>> {
+    let mut values: SmallVec<[Value; 1]> = match probe {
+        Probe::Null => return Ok(smallvec![Value::Null]),
+        Probe::Value(value) => smallvec![eval(value, cx, frame)?],
+        Probe::Array(array) => {
+            eval(array, cx, frame)?.non_null().iter().flat_map(|array| &array.as_array().elements).cloned().collect()
+        }
+        Probe::Subplan(index) => subplan_values(*index, cx, frame)?.into(),
+    };
+    values.retain(|value| !value.is_null());
+    values.sort_unstable();
+    values.dedup();
+    Ok(values)
+}
+
+#[expect(clippy::large_enum_variant, reason = "a point query should not allocate for its cursor")]
+enum Source {
+    All(Cursor),
+    Index(IndexCursor),
+    Ids(std::vec::IntoIter<RowId>),
+}
+
+struct Stored<'p> {
+    scan: &'p Scan,
+    /// Opened by the first `next`, so that a scan that is never read evaluates nothing.
+    source: Option<Source>,
+    is_index_readable: Option<bool>,
+}
+
+impl Stored<'_> {
+    fn open(&mut self, cx: &Context, frame: &mut Frame) -> Result<Source> {
+        let table = &*self.scan.row.table;
+        let index = match &self.scan.path {
+            Path::Index(IndexPath { index, .. }) | Path::Inverted { index, .. } => Some(&table.indexes[*index]),
+            _ => None,
+        };
+        if self.is_index_readable.is_none() {
+            if !store::is_readable(cx, frame.view(), table, table.storage)? {
+                bail!(
+                    SERIALIZATION_FAILURE,
+                    "could not serialize access: table \"{}\" was rewritten since the snapshot",
+                    table.name
+                );
+            }
+            self.is_index_readable =
+                Some(index.map_or(Ok(true), |index| store::is_readable(cx, frame.view(), table, index.storage))?);
+        }
+        let is_readable = self.is_index_readable == Some(true);
+        let ids = match (&self.scan.path, index) {
+            (Path::Index(path), Some(index)) => {
+                let searches = search(path, cx, frame)?.ranges(index, path.backward);
+                if is_readable {
+                    return Ok(Source::Index(IndexCursor::new(index.storage, searches, path.backward)));
+                }
+                Some(table::search_without_index(cx, frame.view(), table, index, &searches, path.backward)?)
+            }
+            (Path::Inverted { column, operator, operand, .. }, Some(index)) if is_readable => {
+                let operand = eval(operand, cx, frame)?;
+                table::search_inverted(frame.view(), index, *column, operator, &operand)?
+            }
+            (Path::RowId(probe), _) => Some(
+                probe_values(probe, cx, frame)?
+                    .iter()
+                    .filter_map(Value::non_null)
+                    .map(|id| RowId(id.as_int() as u64))
+                    .collect(),
+            ),
+            _ => None,
+        };
+        Ok(ids.map_or_else(|| Source::All(frame.view().scan_all(table.storage)), |ids| Source::Ids(ids.into_iter())))
+    }
+}
+
+fn search(path: &IndexPath, cx: &Context, frame: &mut Frame) -> Result<Search> {
+    let mut equal = SmallVec::new();
+    for probe in &path.equal {
+        equal.push(probe_values(probe, cx, frame)?);
+    }
+    let mut bound = |bound: &Option<(Expr, bool)>| {
+        bound.as_ref().map(|(value, inclusive)| eval(value, cx, frame).map(|value| (value, *inclusive))).transpose()
+    };
+    Ok(Search { equal, lower: bound(&path.lower)?, upper: bound(&path.upper)? })
+}
+
+#[inline]
+fn load(row: &RowSlots, id: RowId, bytes: &[u8], cx: &Context, frame: &mut Frame) -> Result<bool> {
+    table::decode_columns(cx, &row.table, bytes, row.columns.iter().copied(), |slot, value| frame[slot] = value)?;
+    frame.put_place(row, Some((row.table.oid, id)));
+    Ok(true)
+}
+
+impl<'p> Operator<'p> for Stored<'p> {
+    fn start(&mut self, _: &Context, _: &mut Frame<'p>) -> Result<()> {
+        self.source = None;
+        Ok(())
+    }
+
+    fn next(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<bool> {
+        if self.source.is_none() {
+            self.source = Some(self.open(cx, frame)?);
+        }
+        let row = &self.scan.row;
+        loop {
+            let id = match &mut self.source {
+                Some(Source::All(cursor)) => {
+                    return cursor
+                        .next()?
+                        .map_or(Ok(false), |(key, bytes)| load(row, table::row_id(key)?, bytes, cx, frame));
+                }
+                Some(Source::Index(cursor)) => cursor.next(frame.view())?,
+                Some(Source::Ids(ids)) => check().map(|()| ids.next())?,
+                None => None,
+            };
+            let Some(id) = id else { return Ok(false) };
+            if let Some(bytes) = frame.view().get(&key::row(row.table.storage, id))? {
+                return load(row, id, &bytes, cx, frame);
+            }
+        }
+    }
+}
+
+/// A system relation or a sequence.
+struct Computed<'p> {
+    scan: &'p Scan,
+    /// The last is being read.
+    batches: Vec<Rc<Vec<Vec<Value>>>>,
+    position: usize,
+}
+
+impl<'p> Operator<'p> for Computed<'p> {
+    fn start(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<()> {
+        let table = &self.scan.row.table;
+        self.position = 0;
+        self.batches = match &self.scan.path {
+            _ if table.kind == RelationKind::Sequence => vec![Rc::new(vec![functions::sequence_row(cx, table)?])],
+            Path::Lookup(attribute, probe) => probe_values(probe, cx, frame)?
+                .iter()
+                .rev()
+                .map(|value| system::rows(cx, table, Some((*attribute, value))))
+                .collect::<Result<_>>()?,
+            _ => vec![system::rows(cx, table, None)?],
+        };
+        Ok(())
+    }
+
+    fn next(&mut self, _: &Context, frame: &mut Frame<'p>) -> Result<bool> {
+        check()?;
+        while let Some(batch) = self.batches.last() {
+            if let Some(row) = batch.get(self.position) {
+                self.position += 1;
+                frame.put_row(&self.scan.row, Some(row));
+                frame.put_place(&self.scan.row, Some((self.scan.row.table.oid, RowId(self.position as u64))));
+                return Ok(true);
+            }
+            self.position = 0;
+            self.batches.pop();
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,257 @@
+//! Chooses how to read one table: all of it, or through an index.
+
+use tarn_types::Result;
+
+use super::Planner;
+use super::properties::provided_by;
+use super::query::{project, sort_cost};
+use super::restriction::{Limit, Restriction, over_slots};
+use super::source::Scanned;
+use crate::catalog::{Index, IndexMethod, RelationKind};
+use crate::expr::Expr;
+use crate::plan::{IndexPath, Node, Op, Path, Probe, RowSlots, Scan, SlotSet};
+use crate::query::{Computed, SortKey, Source};
+
+/// Finding a place in an index, and fetching a row by its id, against 1 for the next row of a scan.
+const SEEK_COST: f64 = 4.0;
+const FETCH_COST: f64 = 3.0;
+/// A small table may grow before its plans are renewed, and a full scan conflicts with every serializable writer.
+const LEAST_SCAN_COST: f64 = 50.0;
+const DISCOURAGED_COST: f64 = 1e10;
+const INVERTED_SELECTIVITY: f64 = 0.005;
+
+/// An order that would save a sort.
+#[derive(Clone)]
+pub(super) struct Wanted {
+    pub keys: Vec<SortKey>,
+    /// How many of the first rows will be read.
+    pub rows: f64,
+    /// There are no NULLs, so it does not matter where they go.
+    pub any_nulls: bool,
+}
+
+impl Wanted {
+    /// The cost of getting the wanted rows in order.
+    pub fn cost(&self, rows: f64, cost: f64, is_ordered: bool) -> f64 {
+        if is_ordered { cost * (self.rows / rows).min(1.0) } else { cost + rows * sort_cost(rows) }
+    }
+}
+
+struct Candidate {
+    path: Path,
+    /// The positions of the conditions that need no further check.
+    replaces: Vec<usize>,
+    /// It finds at most one row.
+    is_single: bool,
+    is_ordered: bool,
+}
+
+impl Planner<'_> {
+    /// `whole` computes the source's whole row, if something reads it.
+    pub(super) fn scan(
+        &mut self,
+        source: &Source,
+        row: RowSlots,
+        whole: Vec<Computed>,
+        conditions: &[Expr],
+        wanted: Option<&Wanted>,
+    ) -> Result<Scanned> {
+        let mut candidates = self.candidates(source, &row, conditions, wanted)?;
+        let (chosen, rows, cost) = match candidates.iter().position(|candidate| candidate.is_single) {
+            Some(single) => {
+                (Candidate { is_ordered: true, ..candidates.swap_remove(single) }, 1.0, SEEK_COST + FETCH_COST)
+            }
+            None => self.cheapest(candidates, &row, conditions, wanted),
+        };
+        let mut probes = SlotSet::default();
+        self.add_path_reads(&chosen.path, &mut probes);
+        let is_selective = !chosen.replaces.is_empty() || matches!(chosen.path, Path::Inverted { .. });
+        let node = Node::new(Op::Scan(Scan { alias: source.name.clone(), row, path: chosen.path }), rows, cost);
+        let rest = conditions.iter().enumerate().filter(|(position, _)| !chosen.replaces.contains(position));
+        let node = self.filter(project(node, whole), rest.map(|(_, condition)| condition.clone()).collect());
+        Ok(Scanned { node, is_ordered: chosen.is_ordered && wanted.is_some(), probes, is_selective })
+    }
+
+    fn candidates(
+        &mut self,
+        source: &Source,
+        row: &RowSlots,
+        conditions: &[Expr],
+        wanted: Option<&Wanted>,
+    ) -> Result<Vec<Candidate>> {
+        let own = provided_by(source);
+        let restrictions = self.restrictions(conditions, &own);
+        let mut candidates = Vec::new();
+        for restriction in &restrictions {
+            let (Expr::Column(slot, _), Limit::Equal(probe)) = (restriction.key, &restriction.limit) else { continue };
+            let path = match (row.table.kind, row.columns.iter().find(|column| column.1 == *slot)) {
+                (RelationKind::System, Some(column)) if !matches!(probe, Probe::Null) => {
+                    Path::Lookup(column.0, probe.clone())
+                }
+                (RelationKind::Table, _) if *slot == source.row_id() => Path::RowId(probe.clone()),
+                _ => continue,
+            };
+            let is_single = matches!(path, Path::RowId(Probe::Value(_)));
+            candidates.push(Candidate {
+                path,
+                replaces: restriction.replaces.into_iter().collect(),
+                is_single,
+                is_ordered: false,
+            });
+        }
+        for (position, index) in row.table.indexes.iter().enumerate() {
+            if let Some(predicate) = &index.predicate
+                && !self.implies(conditions, &self.comparable(predicate, row)?, &own)
+            {
+                continue;
+            }
+            let keys = index.keys.iter().map(|key| self.comparable(&key.expr, row)).collect::<Result<Vec<_>>>()?;
+            candidates.extend(match index.method {
+                IndexMethod::Gin => inverted(position, &keys, &restrictions),
+                _ => ordered(position, index, &keys, &restrictions, wanted),
+            });
+        }
+        Ok(candidates)
+    }
+
+    /// An index's expression in the form that conditions have by now.
+    pub(super) fn comparable(&self, expr: &Expr, row: &RowSlots) -> Result<Expr> {
+        let mut expr = over_slots(expr, row);
+        self.fold(&mut expr)?;
+        Ok(expr.unlabelled().clone())
+    }
+
+    /// Returns the best way to read the table, how many rows it gives, and its cost.
+    fn cheapest(
+        &mut self,
+        mut candidates: Vec<Candidate>,
+        row: &RowSlots,
+        conditions: &[Expr],
+        wanted: Option<&Wanted>,
+    ) -> (Candidate, f64, f64) {
+        let needs_constants = |index: &Index| index.predicate.is_some() || index.attributes().is_none();
+        self.state.prefers_constants |= !conditions.is_empty() && row.table.indexes.iter().any(needs_constants);
+        let total = self.statistics(&row.table).rows.max(1.0);
+        let result_rows = (total * self.selectivity_of_all(conditions.iter())).max(1.0);
+        let penalty = |setting| if self.env.is_on(setting) { 0.0 } else { DISCOURAGED_COST };
+        let (scan_penalty, index_penalty) =
+            (penalty("enable_seqscan"), penalty("enable_indexscan").min(penalty("enable_bitmapscan")));
+        candidates.insert(0, Candidate { path: Path::All, replaces: Vec::new(), is_single: false, is_ordered: false });
+        let costed = candidates.into_iter().map(|candidate| {
+            let mut rows =
+                total * self.selectivity_of_all(candidate.replaces.iter().map(|position| &conditions[*position]));
+            let cost = match &candidate.path {
+                Path::All => total.max(LEAST_SCAN_COST) + scan_penalty,
+                Path::Lookup(..) => rows,
+                path => {
+                    rows *= match path {
+                        Path::Inverted { .. } => INVERTED_SELECTIVITY,
+                        Path::Index(path) => self.unstated_selectivity(path, &candidate, row),
+                        _ => 1.0,
+                    };
+                    SEEK_COST + FETCH_COST * rows + index_penalty
+                }
+            };
+            (candidate, rows, cost)
+        });
+        let rank = |(candidate, rows, cost): &(Candidate, f64, f64)| {
+            let cost = cost + 0.2 * rows * (conditions.len() - candidate.replaces.len()) as f64;
+            wanted.map_or(cost, |wanted| wanted.cost(result_rows, cost, candidate.is_ordered))
+        };
+        costed.min_by(|a, b| rank(a).total_cmp(&rank(b))).expect("a full scan is always possible")
+    }
+
+    /// What an index scan saves through its predicate, and through bounds that replace no condition.
+    fn unstated_selectivity(&mut self, path: &IndexPath, candidate: &Candidate, row: &RowSlots) -> f64 {
+        let limits = path.equal.len() + path.lower.iter().chain(&path.upper).count();
+        let predicate = row.table.indexes[path.index].predicate.as_ref();
+        0.1f64.powi(limits.saturating_sub(candidate.replaces.len()) as i32)
+            * predicate.map_or(1.0, |predicate| self.selectivity(&over_slots(predicate, row)))
+    }
+
+    pub(super) fn add_path_reads(&self, path: &Path, slots: &mut SlotSet) {
+        path.each_expr(&mut |expr| self.add_reads(expr, slots));
+    }
+}
+
+fn inverted(index: usize, keys: &[Expr], restrictions: &[Restriction]) -> Option<Candidate> {
+    restrictions.iter().find_map(|restriction| {
+        let Limit::Holds(operator, operand) = &restriction.limit else { return None };
+        let column = keys.iter().position(|key| key == restriction.key)?;
+        let path = Path::Inverted { index, column, operator: operator.clone(), operand: operand.clone() };
+        Some(Candidate { path, replaces: Vec::new(), is_single: false, is_ordered: false })
+    })
+}
+
+fn ordered(
+    position: usize,
+    index: &Index,
+    keys: &[Expr],
+    restrictions: &[Restriction],
+    wanted: Option<&Wanted>,
+) -> Option<Candidate> {
+    let mut path = IndexPath { index: position, equal: Vec::new(), lower: None, upper: None, backward: false };
+    let mut replaces = Vec::new();
+    for key in keys {
+        let on_key = || restrictions.iter().filter(|restriction| restriction.key == key);
+        // Several lists would multiply, so only the first is used.
+        let has_list = path.equal.iter().any(Probe::is_list);
+        let probes = on_key().filter_map(|found| {
+            if let Limit::Equal(probe) = &found.limit { Some((probe, found.replaces)) } else { None }
+        });
+        if let Some((probe, replaced)) =
+            probes.filter(|(probe, _)| !(has_list && probe.is_list())).min_by_key(|(probe, _)| probe.is_list())
+        {
+            path.equal.push(probe.clone());
+            replaces.extend(replaced);
+            continue;
+        }
+        for restriction in on_key() {
+            let (side, value, inclusive) = match &restriction.limit {
+                Limit::Lower(value, inclusive) => (&mut path.lower, value, inclusive),
+                Limit::Upper(value, inclusive) => (&mut path.upper, value, inclusive),
+                _ => continue,
+            };
+            if side.is_none() {
+                *side = Some((value.clone(), *inclusive));
+                replaces.extend(restriction.replaces);
+            }
+        }
+        break;
+    }
+    let direction = wanted.and_then(|wanted| direction(index, keys, &path.equal, wanted));
+    path.backward = direction == Some(true);
+    let is_limited =
+        !path.equal.is_empty() || path.lower.is_some() || path.upper.is_some() || index.predicate.is_some();
+    let is_single = index.unique
+        && !index.deferrable
+        && path.equal.len() == keys.len()
+        && path.equal.iter().all(|probe| matches!(probe, Probe::Value(_)));
+    (is_limited || direction.is_some()).then_some(Candidate {
+        path: Path::Index(path),
+        replaces,
+        is_single,
+        is_ordered: direction.is_some(),
+    })
+}
+
+/// Whether the index gives the wanted order when read backward (true) or forward (false).
+fn direction(index: &Index, keys: &[Expr], equal: &[Probe], wanted: &Wanted) -> Option<bool> {
+    let is_fixed = |position: usize| equal.get(position).is_some_and(|probe| !probe.is_list());
+    let mut varying = (0..keys.len()).filter(|position| !is_fixed(*position));
+    let mut backward = None;
+    for sort in &wanted.keys {
+        let expr = sort.expr.unlabelled();
+        if (0..keys.len()).any(|position| is_fixed(position) && keys[position] == *expr) {
+            continue;
+        }
+        let key = &index.keys[varying.next().filter(|position| keys[*position] == *expr)?];
+        let reversed = key.descending != sort.descending;
+        if *backward.get_or_insert(reversed) != reversed
+            || !wanted.any_nulls && (key.nulls_first != sort.nulls_first) != reversed
+        {
+            return None;
+        }
+    }
+    Some(backward.unwrap_or(false))
+}

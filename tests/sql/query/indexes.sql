@@ -1,0 +1,38 @@
+CREATE TABLE item (id int PRIMARY KEY, a int, b text, tags text[], doc jsonb, done bool);
+INSERT INTO item SELECT n, nullif(n % 10, 0), nullif('w' || n % 7, 'w0'), ARRAY['t' || n % 3, 'u' || n % 50], jsonb_build_object('k', n % 40, 'key' || n % 90, true), n > 5 FROM generate_series(1, 200) n;
+CREATE INDEX ON item (a DESC, b);
+CREATE INDEX ON item (b NULLS FIRST);
+CREATE INDEX ON item (upper(b), id) WHERE NOT done;
+CREATE INDEX ON item USING gin (tags);
+CREATE INDEX ON item USING gin (doc);
+SET enable_seqscan = off;
+
+SELECT count(*) FROM item WHERE a > 7;
+SELECT count(*) FROM item WHERE a <= 2;
+SELECT count(*) FROM item WHERE a IS NULL AND b IS NULL;
+SELECT count(*) FROM item WHERE a > NULL::int;
+SELECT count(*) FROM item WHERE a BETWEEN 5 AND 3;
+SELECT count(*) FROM item WHERE b < 'w2';
+SELECT count(*) FROM item WHERE b LIKE 'w3%';
+SELECT count(*) FROM item WHERE a = 3 AND b > 'w4';
+SELECT count(*) FROM item WHERE id = 3000000000;
+SELECT count(*) FROM item WHERE id < 2.5;
+SELECT id FROM item WHERE id IN (7, 3, 7, NULL) ORDER BY id DESC;
+SELECT id FROM item WHERE id = 4 OR id = 2 ORDER BY id;
+SELECT a, b FROM item WHERE a IN (1, 2) ORDER BY a, b DESC LIMIT 4;
+SELECT a FROM item ORDER BY a DESC LIMIT 2;
+SELECT a FROM item ORDER BY a DESC NULLS LAST LIMIT 2;
+SELECT id FROM item WHERE (id, a) > (198, 8) ORDER BY id;
+SELECT min(a), max(a), max(b), min(id) FROM item;
+SELECT id FROM item WHERE upper(b) = 'W2' AND NOT done;
+SELECT count(*) FROM item WHERE upper(b) = 'W2';
+SELECT id FROM item WHERE tags @> '{t1,u4}' ORDER BY 1;
+SELECT count(*) FROM item WHERE tags && '{u1,u2}';
+SELECT count(*) FROM item WHERE tags @> '{}';
+SELECT id FROM item WHERE doc @> '{"k": 3.0}' AND doc ? 'key3' ORDER BY 1;
+
+UPDATE item SET a = a + 1, tags = '{fresh}', done = false WHERE a > 8;
+DELETE FROM item WHERE id > 100;
+SELECT count(*) FROM item WHERE a > 8;
+SELECT count(*) FROM item WHERE tags @> '{fresh}';
+SELECT id FROM item WHERE upper(b) = 'W2' AND NOT done ORDER BY 1;
