@@ -14,6 +14,11 @@ pub trait Env: TypeCatalog {
     /// Checks a value, NULL included, against the constraints of one domain. Domains under it were checked before.
     fn check_domain(&self, value: &Value, domain: Oid) -> Result<()>;
 
+    /// Fails for a label that the running transaction has added to an enum that it did not create.
+    fn check_enum_label(&self, _enum_type: Oid, _label: Oid) -> Result<()> {
+        Ok(())
+    }
+
     /// How a `reg_type` such as `regclass` prints `object`, or `None` if there is no such object.
     fn object_name(&self, reg_type: Oid, object: Oid) -> Option<String>;
 

@@ -94,6 +94,10 @@ impl Env for Context<'_> {
         crate::eval::check_domain(self, value, domain)
     }
 
+    fn check_enum_label(&self, enum_type: Oid, label: Oid) -> Result<()> {
+        crate::store::check_enum_label(self.session, enum_type, label)
+    }
+
     fn object_name(&self, reg_type: Oid, object: Oid) -> Option<String> {
         functions::object_name(self, reg_type, object)
     }

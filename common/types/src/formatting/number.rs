@@ -133,7 +133,8 @@ impl NumberTemplate {
             Value::Float4(real) => (f64::from(real * factor as f32), 6_usize),
             _ => (value.as_float() * factor, 15),
         };
-        let fraction = self.fraction.min(precision.saturating_sub(format!("{:.0}", number.abs()).len()));
+        let whole = if number.is_infinite() { "Infinity".len() } else { format!("{:.0}", number.abs()).len() };
+        let fraction = self.fraction.min(precision.saturating_sub(whole));
         (
             if number.is_finite() {
                 format!("{number:.fraction$}")

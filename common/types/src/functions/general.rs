@@ -72,18 +72,20 @@ fn enums(registry: &mut Registry) {
             _ => bail!(FEATURE_NOT_SUPPORTED, "could not determine actual enum type"),
         }
     }
-    fn end(label: Option<&Arc<EnumLabel>>) -> Result<Value> {
-        label.cloned().map(Value::Enum).ok_or_else(|| err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "enum contains no values"))
+    fn usable(call: &Call, label: Option<&Arc<EnumLabel>>) -> Result<Value> {
+        let label = label.ok_or_else(|| err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "enum contains no values"))?;
+        call.env.check_enum_label(call.arg_types[0].oid, label.oid).map(|()| Value::Enum(label.clone()))
     }
-    registry.define("enum_first(anyenum) -> anyenum", |call, _| end(labels(call)?.first())).lax().stable();
-    registry.define("enum_last(anyenum) -> anyenum", |call, _| end(labels(call)?.last())).lax().stable();
+    registry.define("enum_first(anyenum) -> anyenum", |call, _| usable(call, labels(call)?.first())).lax().stable();
+    registry.define("enum_last(anyenum) -> anyenum", |call, _| usable(call, labels(call)?.last())).lax().stable();
     registry
         .define_for(&["", ", anyenum"], "enum_range(anyenum$) -> anyarray", |call, args| {
             let inside = |label: &Value| match args {
                 [first, last] => (first.is_null() || first <= label) && label <= last,
                 _ => true,
             };
-            Ok(Value::array(labels(call)?.iter().cloned().map(Value::Enum).filter(inside)))
+            let chosen = labels(call)?.iter().filter(|&label| inside(&Value::Enum(label.clone())));
+            chosen.map(|label| usable(call, Some(label))).collect::<Result<Vec<_>>>().map(Value::array)
         })
         .lax()
         .stable();

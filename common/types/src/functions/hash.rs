@@ -5,7 +5,7 @@ use md5::Md5;
 use sha1::Sha1;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
-use crate::{Error, Registry, Result, Value};
+use crate::{Registry, Result, Value};
 
 const MAX_RANDOM_BYTES: i64 = 1024;
 
@@ -39,11 +39,6 @@ pub(super) fn declare(registry: &mut Registry) {
             _ => bail!(EXTERNAL_ROUTINE_INVOCATION_EXCEPTION, "Length not in range"),
         })
         .volatile();
-    let passwords = "crypt(text, text) -> text; gen_salt(text) -> text; gen_salt(text, int4) -> text";
-    registry.define(passwords, |_, _| Err(Error::unsupported("password hashing with pgcrypto"))).volatile();
-    let ciphers = "encrypt(bytea, bytea, text) -> bytea; decrypt(bytea, bytea, text) -> bytea;
-        pgp_sym_encrypt(text, text, text = '') -> bytea; pgp_sym_decrypt(bytea, text, text = '') -> text";
-    registry.define(ciphers, |_, _| Err(Error::unsupported("encryption with pgcrypto"))).volatile();
     registry.since(first).extension("pgcrypto");
 }
 

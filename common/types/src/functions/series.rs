@@ -43,7 +43,10 @@ fn numerics(_: &Call, args: &[Value]) -> Result<Rows> {
         }
     }
     let step = args.get(2).map_or(Numeric::ONE, |step| step.as_numeric().clone());
-    Ok(stepping(args, nonzero(step.cmp(&Numeric::ZERO))?, move |value| value.as_numeric().add(&step).map(Value::from)))
+    Ok(stepping(args, nonzero(step.cmp(&Numeric::ZERO))?, move |value| {
+        // A sum that overflows lies beyond any stop.
+        Ok(value.as_numeric().add(&step).unwrap_or(Numeric::infinity(step.is_negative())).into())
+    }))
 }
 
 fn timestamps(call: &Call, args: &[Value]) -> Result<Rows> {

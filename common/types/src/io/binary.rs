@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
         let info = env.type_info(ty.oid)?;
         match &info.kind {
             TypeKind::Array => self.elements(Type { oid: info.element, ..ty }, env).map(Value::from),
-            TypeKind::Enum { .. } => enum_value(self.text()?, info),
+            TypeKind::Enum { .. } => enum_value(self.text()?, info, env),
             TypeKind::Domain { base } => in_domain(self.value(*base, env)?, ty.oid, env),
             TypeKind::Composite { fields } => Ok(Value::record(ty.oid, fields.clone(), self.fields(fields, env)?)),
             TypeKind::Range { subtype } => {

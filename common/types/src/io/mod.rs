@@ -68,7 +68,7 @@ fn input_derived(text: &str, ty: Type, env: &dyn Env) -> Result<Value> {
     let info = env.type_info(ty.oid)?;
     match &info.kind {
         TypeKind::Array => array::parse(text, Type { oid: info.element, ..ty }, env).map(Value::from),
-        TypeKind::Enum { .. } => enum_value(text, info),
+        TypeKind::Enum { .. } => enum_value(text, info, env),
         TypeKind::Domain { base } => in_domain(input(text, *base, env)?, ty.oid, env),
         TypeKind::Composite { fields } => {
             Ok(Value::record(ty.oid, fields.clone(), composite::parse_record(text, fields, env)?))
@@ -88,10 +88,10 @@ fn cannot_accept(ty: Type, env: &dyn Env) -> Error {
     }
 }
 
-fn enum_value(text: &str, info: &TypeInfo) -> Result<Value> {
+fn enum_value(text: &str, info: &TypeInfo, env: &dyn Env) -> Result<Value> {
     match &info.kind {
         TypeKind::Enum { labels } if let Some(label) = labels.iter().find(|label| label.label == text) => {
-            Ok(Value::Enum(label.clone()))
+            env.check_enum_label(info.oid, label.oid).map(|()| Value::Enum(label.clone()))
         }
         _ => bail!(
             INVALID_TEXT_REPRESENTATION,

@@ -210,6 +210,21 @@ impl Numeric {
         Ok(if undefined { Numeric::NAN } else { Numeric::infinity(self.is_negative() != other.is_negative()) })
     }
 
+    /// `self + a * b` for finite numbers, exactly and beyond the type's limits, as a step towards a result within them.
+    pub(crate) fn plus_product(&self, a: &Numeric, b: &Numeric) -> Numeric {
+        let product = match (a.as_small(), b.as_small()) {
+            (Some((a, a_scale)), Some((b, b_scale))) => {
+                Numeric::scaled_wide(i128::from(a) * i128::from(b), a_scale + b_scale)
+            }
+            _ => Numeric::compact(a.coefficient() * b.coefficient(), (a.scale() + b.scale()) as u16),
+        };
+        if let Some((a, b, scale)) = self.aligned(&product) {
+            return Numeric::scaled_wide(a + b, scale);
+        }
+        let scale = self.scale().max(product.scale());
+        Numeric::compact(self.coefficient_at(scale) + product.coefficient_at(scale), scale as u16)
+    }
+
     pub fn div(&self, other: &Numeric) -> Result<Numeric> {
         let ((weight, lead), (other_weight, other_lead)) = (self.leading_group(), other.leading_group());
         let quotient_exponent = 4 * (weight - other_weight - i64::from(lead <= other_lead));
@@ -365,6 +380,12 @@ fn divide<T: Integer + Signed + Clone>(dividend: T, divisor: T, rounding: Roundi
         (false, _) => quotient,
         (true, true) => quotient - T::one(),
         (true, false) => quotient + T::one(),
+    }
+}
+
+impl Default for Numeric {
+    fn default() -> Numeric {
+        Numeric::ZERO
     }
 }
 

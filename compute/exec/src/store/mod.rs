@@ -102,6 +102,21 @@ impl Shared {
     }
 }
 
+/// A label added to an enum that others can see must be committed before it is used, as in PostgreSQL.
+pub fn check_enum_label(session: &Session, enum_type: Oid, label: Oid) -> Result<()> {
+    if !session.state().catalog.pending.borrow().changes.as_ref().is_some_and(|all| all.contains_key(&enum_type)) {
+        return Ok(());
+    }
+    let (_, committed) = session.database_state().catalog.latest(session.transaction().database())?;
+    if let Some(tarn_sql::catalog::UserTypeKind::Enum(labels)) = committed.find_type(enum_type).map(|ty| &ty.kind)
+        && labels.iter().all(|known| known.oid != label)
+    {
+        return Err(tarn_types::err!(UNSAFE_NEW_ENUM_VALUE_USAGE, "unsafe use of a new value of an enum type")
+            .hint("New enum values must be committed before they can be used."));
+    }
+    Ok(())
+}
+
 /// Waits until no other transaction is changing the object. Read it again afterwards.
 pub fn lock_definition(cx: &Context, oid: Oid) -> Result<()> {
     Ok(cx.transaction.lock_key(None, &encoding::object_key(oid))?)

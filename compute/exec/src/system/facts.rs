@@ -191,6 +191,7 @@ impl OperatorClass {
             (oid::ANYENUM, TypeKind::Enum { .. }) | (oid::ANYRANGE, TypeKind::Range { .. }) => true,
             (oid::TEXT | oid::BPCHAR, _) => matches!(info.oid, oid::TEXT | oid::VARCHAR | oid::CITEXT),
             (oid::OID, _) => info.name.starts_with("reg") && info.category == 'N',
+            (oid::ANYMULTIRANGE, _) => tarn_types::range_of_multirange(info.oid).is_some(),
             (oid::INET, _) => info.oid == oid::CIDR,
             _ => false,
         }

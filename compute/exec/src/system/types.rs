@@ -79,8 +79,11 @@ fn labels(_: &Context, object: &Object, rows: &mut Rows) {
     if let Object::Type(ty) = object
         && let UserTypeKind::Enum(labels) = &ty.kind
     {
-        for label in labels {
-            row!(rows, oid: label.oid, enumtypid: ty.oid, enumsortorder: label.position as f32, enumlabel: &label.label);
+        // Positions can lie closer together than a `real` can show.
+        let crowded = labels.windows(2).any(|pair| pair[0].position as f32 == pair[1].position as f32);
+        for (label, rank) in labels.iter().zip(1..) {
+            let order = if crowded { f64::from(rank) } else { label.position };
+            row!(rows, oid: label.oid, enumtypid: ty.oid, enumsortorder: order as f32, enumlabel: &label.label);
         }
     }
 }

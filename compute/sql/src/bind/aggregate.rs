@@ -78,6 +78,7 @@ impl Binder<'_> {
             let (hypothetical, keys) = call.args.split_at_mut(direct);
             for (value, key) in hypothetical.iter_mut().zip(keys) {
                 self.unify("WITHIN GROUP", &mut [key, value])?;
+                super::call::check_collations([&*key, &*value])?;
             }
         }
         Ok(())
@@ -89,7 +90,7 @@ impl Binder<'_> {
                 self.require_ordering(argument.ty().oid)?;
             }
             let is_argument =
-                |key: &Expr| aggregate.call.args.iter().any(|argument| argument.unlabelled() == key.unlabelled());
+                |key: &Expr| aggregate.call.args.iter().any(|argument| as_written(argument) == as_written(key));
             if !aggregate.order_by.iter().all(|key| is_argument(&key.expr)) {
                 bail!(
                     INVALID_COLUMN_REFERENCE,
@@ -105,7 +106,9 @@ impl Binder<'_> {
             .hint("You might be able to move the set-returning function into a LATERAL FROM item."));
         }
         let level = if aggregate.within_group {
-            self.owning_level(&mut aggregate.order_by, "aggregate functions")?
+            let level = self.owning_level(&mut aggregate.order_by, "aggregate functions")?;
+            self.check_direct_arguments(&mut aggregate, level)?;
+            level
         } else {
             self.owning_level(&mut aggregate, "aggregate functions")?
         };
@@ -120,6 +123,25 @@ impl Binder<'_> {
         let column = Expr::Column(aggregate.slot, ty);
         self.levels[level].aggregates.push(aggregate);
         Ok(column)
+    }
+
+    /// The arguments before `WITHIN GROUP` are computed once for each group of the aggregate's own query.
+    fn check_direct_arguments(&self, aggregate: &mut Aggregate, level: usize) -> Result<()> {
+        let mut used = Vec::new();
+        aggregate.walk_exprs(|expr| {
+            if let Expr::Column(slot, _) = expr {
+                used.push(&self.slots[slot.index()]);
+            }
+        });
+        if used.iter().any(|info| info.level == level && info.kind == SlotKind::Aggregate) {
+            bail!(GROUPING_ERROR, "aggregate function calls cannot be nested");
+        } else if used.iter().any(|info| (level + 1..=self.depth()).contains(&info.level)) {
+            bail!(
+                GROUPING_ERROR,
+                "outer-level aggregate cannot contain a lower-level variable in its direct arguments"
+            );
+        }
+        Ok(())
     }
 
     /// An aggregate belongs to the innermost query whose columns it reads.
@@ -170,5 +192,21 @@ impl Binder<'_> {
             }
         });
         found
+    }
+}
+
+/// Without the casts that the user did not write.
+fn as_written(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Cast(cast) if !cast.written => as_written(&cast.input),
+        other => other,
+    }
+}
+
+/// An expression without the conversions that its context added.
+fn as_written(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Cast(cast) if !cast.written => as_written(&cast.input),
+        other => other,
     }
 }

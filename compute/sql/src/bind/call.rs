@@ -321,6 +321,8 @@ impl<'a> Binder<'a> {
                 _ => self.implicit(value, polymorphic.resolve(self.env, declared)?)?,
             });
         }
+        check_collations(&args)?;
+        super::coerce::check_collations(args.iter())?;
         Ok((args, polymorphic))
     }
 
@@ -348,9 +350,25 @@ impl<'a> Binder<'a> {
     }
 
     fn no_such_function(&self, kind: &str, name: Name, types: &[Oid], names: &[&str]) -> Error {
+        if let Some(feature) = tarn_types::missing_feature(name.name) {
+            return err!(FEATURE_NOT_SUPPORTED, "function {name} is not supported, as Tarn lacks {feature}");
+        }
         err!(UNDEFINED_FUNCTION, "{kind} {} does not exist", self.show_call(name, types, names)).hint(format_args!(
             "No {kind} matches the given name and argument types. You might need to add explicit type casts."
         ))
+    }
+}
+
+/// Values that are used together may not be given different collations.
+pub(super) fn check_collations<'e>(values: impl IntoIterator<Item = &'e Expr>) -> Result<()> {
+    let mut names =
+        values.into_iter().filter_map(|value| if let Expr::Collate(_, name) = value { Some(name) } else { None });
+    let Some(first) = names.next() else { return Ok(()) };
+    match names.find(|name| *name != first) {
+        Some(other) => {
+            bail!(COLLATION_MISMATCH, "collation mismatch between explicit collations \"{first}\" and \"{other}\"")
+        }
+        None => Ok(()),
     }
 }
 

@@ -90,20 +90,33 @@ impl Planner<'_> {
         for window in windows.into_iter().filter(|window| !window.calls.is_empty()) {
             node = self.window(node, window);
         }
-        node = self.expand(node, targets.iter_mut().map(|target| &mut target.expr).collect());
+        let is_key =
+            |target: &Computed| keys.iter().any(|key| matches!(key.expr, Expr::Column(slot, _) if slot == target.slot));
+        // DISTINCT ON picks among the rows before set-returning functions multiply them, unless it sorts by one.
+        let postponed = !unique.is_empty() && !targets.iter().any(|target| is_key(target) && target.expr.returns_set());
+        if !postponed {
+            node = self.expand(node, targets.iter_mut().map(|target| &mut target.expr).collect());
+        }
         if distinct == Distinct::All {
             return Ok(sort(self.distinct(node, targets), keys, bound.to_vec()));
         }
         // Whatever is not sorted by is computed last, and so only for the rows that are returned.
-        let is_key =
-            |target: &Computed| keys.iter().any(|key| matches!(key.expr, Expr::Column(slot, _) if slot == target.slot));
+        let expands_late =
+            !keys.is_empty() && !targets.iter().any(|target| is_key(target) && target.expr.returns_set());
+        if distinct == Distinct::All || !expands_late {
+            node = self.expand(node, targets.iter_mut().map(|target| &mut target.expr).collect());
+        }
+        if distinct == Distinct::All {
+            return Ok(sort(self.distinct(node, targets), keys, bound.to_vec()));
+        }
         let (early, mut late): (Vec<_>, Vec<_>) = targets.into_iter().partition(is_key);
         if !locked.is_empty() {
             late.extend(early.iter().filter(|target| !self.is_volatile(&target.expr)).cloned());
         }
         node = project(node, early);
         if !is_ordered {
-            let is_last_cut = locked.is_empty() && unique.is_empty();
+            let is_last_cut =
+                locked.is_empty() && unique.is_empty() && !late.iter().any(|target| target.expr.returns_set());
             node = sort(node, keys, bound.iter().filter(|_| is_last_cut).cloned().collect());
         }
         if !locked.is_empty() {
@@ -113,6 +126,10 @@ impl Planner<'_> {
             let (rows, cost) = (self.group_count(unique.iter(), node.rows), node.cost + 0.2 * node.rows);
             node = Node::new(Op::Unique { input: node, keys: unique }, rows, cost);
         }
+        if postponed {
+            node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
+        }
+        node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
         Ok(project(node, late))
     }
 

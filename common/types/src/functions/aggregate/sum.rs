@@ -23,7 +23,7 @@ struct Sum {
     /// Fewer than 2^63 terms of 64 bits cannot overflow this.
     coefficient: i128,
     scale: u16,
-    others: Option<Numeric>,
+    others: Numeric,
 }
 
 impl Sum {
@@ -33,14 +33,14 @@ impl Sum {
             Some((coefficient, scale)) if scale == self.scale || self.count == 0 => {
                 (self.coefficient, self.scale) = (self.coefficient + i128::from(coefficient), scale);
             }
-            _ => self.others = Some(term.add(self.others.as_ref().unwrap_or(&Numeric::ZERO))?),
+            _ => self.others = term.add(&self.others)?,
         }
         self.count += 1;
         Ok(())
     }
 
     fn total(&self) -> Result<Numeric> {
-        Numeric::scaled_wide(self.coefficient, self.scale).add(self.others.as_ref().unwrap_or(&Numeric::ZERO))
+        Numeric::scaled_wide(self.coefficient, self.scale).add(&self.others)
     }
 }
 
@@ -69,24 +69,31 @@ impl<const AVERAGE: bool> Accumulator for Total<AVERAGE> {
 /// The variance of a sample or of the population, or its root.
 #[derive(Default)]
 struct Spread<const SAMPLE: bool, const ROOT: bool> {
-    values: Sum,
-    squares: Sum,
+    count: i64,
+    sum: Numeric,
+    squares: Numeric,
+    any_not_finite: bool,
 }
 
 impl<const SAMPLE: bool, const ROOT: bool> Accumulator for Spread<SAMPLE, ROOT> {
     fn update(&mut self, _: &Call, args: &[Value]) -> Result<()> {
-        with_numeric(&args[0], |term| self.values.add(term).and_then(|()| self.squares.add(&term.mul(term)?)))
+        self.count += 1;
+        with_numeric(&args[0], |term| {
+            self.any_not_finite |= !term.is_finite();
+            self.sum = self.sum.plus_product(term, &Numeric::ONE);
+            self.squares = self.squares.plus_product(term, term);
+        });
+        Ok(())
     }
 
     fn finish(&self, _: &Call) -> Result<Value> {
-        let (count, sum) = (Numeric::from(self.values.count), self.values.total()?);
-        let freedom = self.values.count - i64::from(SAMPLE);
+        let (count, freedom) = (Numeric::from(self.count), self.count - i64::from(SAMPLE));
         if freedom <= 0 {
             return Ok(Value::Null);
-        } else if !sum.is_finite() {
+        } else if self.any_not_finite {
             return Ok(Numeric::NAN.into());
         }
-        let deviation = count.mul(&self.squares.total()?)?.sub(&sum.mul(&sum)?)?;
+        let deviation = Numeric::ZERO.plus_product(&count, &self.squares).plus_product(&self.sum, &self.sum.neg());
         if deviation <= Numeric::ZERO {
             return Ok(Numeric::ZERO.into());
         }

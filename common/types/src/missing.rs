@@ -1,0 +1,17 @@
+//! Functions that PostgreSQL has and Tarn lacks, so that a call is refused as unsupported rather than as a typo.
+
+/// Each feature, with parts of the names of its functions. `^` stands for the start of a name and `$` for its end.
+const FEATURES: [(&str, &str); 6] = [
+    ("text search", "tsvector tsquery ^ts_ ^setweight$ ^numnode$ ^querytree$"),
+    ("XML", "^xml _to_xml ^xpath"),
+    ("geometry", "^point$ ^box$ ^line$ ^lseg$ ^path$ ^polygon$ ^circle$"),
+    ("large objects", "^lo_ ^loread$ ^lowrite$"),
+    ("password hashing with pgcrypto", "^crypt$ ^gen_salt$"),
+    ("encryption with pgcrypto", "^pgp_ ^encrypt$ ^decrypt$ ^encrypt_iv$ ^decrypt_iv$"),
+];
+
+/// The unsupported feature that a function of this name belongs to.
+pub fn missing_feature(function: &str) -> Option<&'static str> {
+    let name = format!("^{function}$");
+    FEATURES.iter().find(|(_, parts)| parts.split(' ').any(|part| name.contains(part))).map(|feature| feature.0)
+}
