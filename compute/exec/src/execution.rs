@@ -94,6 +94,7 @@ impl Execution {
         let plan = specialize(cx, plan, &parameters)?;
         let view = view.map_or_else(|| cx.transaction.view(), |view| Ok(view.clone()))?;
         let catalog = cx.catalog.clone();
+        let _in_use = cx.session.state().use_tables(plan.requirements.locks.iter().map(|lock| lock.0));
         if plan.command == Command::Select && !plan.ctes.iter().any(|cte| cte.modifies) {
             let mut live =
                 Owned::new(plan.clone(), |plan| Running::new(Frame::new(plan, parameters, view, transitions)));
@@ -131,6 +132,7 @@ impl Execution {
     ) -> Result<u64> {
         let (mut count, limit) = (0, limit.unwrap_or(u64::MAX));
         let cx = Context::with_catalog(session, self.catalog.clone());
+        let _in_use = session.state().use_tables(self.plan.requirements.locks.iter().map(|lock| lock.0));
         // An operator that has failed is never asked again.
         let mut rows = std::mem::replace(&mut self.rows, Rows::Ended);
         match &mut rows {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use tarn_types::Oid;
 
 use crate::{functions, modify, routine, statistics, store};
 
@@ -13,6 +14,7 @@ use crate::{functions, modify, routine, statistics, store};
 pub struct DatabaseState {
     pub catalog: store::Shared,
     pub statistics: statistics::Statistics,
+    pub moved_rows: modify::MovedRows,
     last_transaction_id: AtomicI64,
 }
 
@@ -31,11 +33,33 @@ pub struct SessionState {
     pub deferred: modify::Deferred,
     pub routines: routine::Cache,
     pub sequences: functions::SequenceValues,
+    /// The tables of the statements that are under way, which a routine that they call may not redefine.
+    in_use: RefCell<Vec<Oid>>,
     /// Present after `setseed`.
     seeded: RefCell<Option<Xoshiro256PlusPlus>>,
 }
 
+/// Keeps tables in use until it is dropped.
+pub struct TablesInUse<'s>(&'s SessionState, usize);
+
+impl Drop for TablesInUse<'_> {
+    fn drop(&mut self) {
+        self.0.in_use.borrow_mut().truncate(self.1);
+    }
+}
+
 impl SessionState {
+    pub fn use_tables(&self, tables: impl Iterator<Item = Oid>) -> TablesInUse<'_> {
+        let mut in_use = self.in_use.borrow_mut();
+        let guard = TablesInUse(self, in_use.len());
+        in_use.extend(tables);
+        guard
+    }
+
+    pub fn is_in_use(&self, table: Oid) -> bool {
+        self.in_use.borrow().contains(&table)
+    }
+
     pub fn random_bits(&self) -> u64 {
         self.seeded.borrow_mut().as_mut().map_or_else(rand::random, RngExt::random)
     }

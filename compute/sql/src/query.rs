@@ -231,6 +231,34 @@ pub struct Cte {
     pub recursive: bool,
     pub materialized: Option<bool>,
     pub references: u32,
+    #[serde(default)]
+    pub traversal: Traversal,
+}
+
+/// SEARCH and CYCLE. The columns that they add come last in the CTE, and are computed by its UNION's `values`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traversal {
+    pub search: Option<Search>,
+    pub cycle: Option<Cycle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    pub breadth_first: bool,
+    pub by: Vec<ArcStr>,
+    pub sequence: ArcStr,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cycle {
+    pub by: Vec<ArcStr>,
+    pub mark: ArcStr,
+    /// The mark's two values.
+    pub seen: Expr,
+    pub unseen: Expr,
+    pub path: ArcStr,
+    /// What a row of the previous round must satisfy to be followed further.
+    pub goes_on: Expr,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -313,6 +341,8 @@ pub struct TableFunction {
     pub composite: bool,
     /// The columns come from a definition list in the query.
     pub defined: bool,
+    /// If it returns a named type, whose fields may change after the query is stored, each column's attribute.
+    pub attributes: Vec<Attribute>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -323,6 +353,17 @@ pub struct Join {
     pub on: Option<Expr>,
     /// The names in USING or found by NATURAL, from which `on` was made.
     pub using: Vec<ArcStr>,
+    pub spelling: JoinSpelling,
+}
+
+/// What only printing needs to know about a join. Walks pass it by, so it holds only in a query as it was bound.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JoinSpelling {
+    /// The column that each name in `using` stands for.
+    pub merged: Vec<Expr>,
+    pub alias: Option<ArcStr>,
+    pub column_aliases: Vec<ArcStr>,
+    pub using_alias: Option<ArcStr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -84,6 +84,13 @@ pub(super) fn subscript(subscript: &Subscript, cx: &Context, frame: &mut Frame) 
             slice_bounds(subscript, cx, frame)?.map(|bounds| array.slice(&bounds)).into()
         }
         Value::Array(array) => path(subscript, cx, frame)?.and_then(|path| array.get(&integers(&path)).cloned()).into(),
+        // A `name` is 64 bytes, counted from zero.
+        Value::Text(name) => match path(subscript, cx, frame)?.as_deref() {
+            Some(&[Value::Int(position @ 0..64)]) => {
+                Value::Int(name.as_bytes().get(position as usize).map_or(0, |byte| (*byte).into()))
+            }
+            _ => Value::Null,
+        },
         _ => Value::Null,
     })
 }

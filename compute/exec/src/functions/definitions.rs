@@ -139,6 +139,28 @@ fn declare_standard(hosts: &mut Hosts) {
     for (name, body) in measures {
         hosts.scalar(&format!("_pg_{name}(oid, int4) -> int4"), body).in_extension(STANDARD_HELPERS);
     }
+    // These two take a row of `pg_attribute` and one of `pg_type`, and look through a domain.
+    fn through_domain(args: &[Value], of_column: &str, of_domain: &str) -> Result<Value> {
+        let field = |row: &Value, name: &str| {
+            let row = row.as_record();
+            let position = row.fields.iter().position(|field| field.name == name);
+            position
+                .map(|position| row.values[position].clone())
+                .filter(|value| matches!(value, Value::Int(_)))
+                .ok_or_else(|| err!(UNDEFINED_COLUMN, "record has no field \"{name}\""))
+        };
+        if field(&args[1], "typtype")? == Value::Int(b'd'.into()) {
+            field(&args[1], of_domain)
+        } else {
+            field(&args[0], of_column)
+        }
+    }
+    let true_type = hosts
+        .scalar("_pg_truetypid(record, record) -> oid", |_, _, args| through_domain(args, "atttypid", "typbasetype"));
+    true_type.in_extension(STANDARD_HELPERS);
+    let true_modifier = hosts
+        .scalar("_pg_truetypmod(record, record) -> int4", |_, _, args| through_domain(args, "atttypmod", "typtypmod"));
+    true_modifier.in_extension(STANDARD_HELPERS);
     let expand = hosts.set("_pg_expandarray(anyarray) -> setof (x anyelement, n int4)", |cx, call, args| {
         let element = Type::of(cx.element_type(call.arg_types[0].oid).unwrap_or(oid::TEXT));
         let fields = tarn_types::Field::list([("x", element), ("n", Type::of(oid::INT4))]);

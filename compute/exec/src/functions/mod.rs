@@ -4,6 +4,7 @@ mod definitions;
 mod names;
 mod objects;
 mod privileges;
+mod properties;
 mod sequence;
 mod session;
 
@@ -50,11 +51,17 @@ pub fn install() {
     tarn_sql::builtin::install(|| {
         let mut hosts = Hosts { registry: Registry::builtin(), bodies: Bodies::default() };
         crate::operators::declare_window_functions(&mut hosts.registry);
-        for declare in
-            [definitions::declare, objects::declare, privileges::declare, sequence::declare, session::declare]
-        {
+        for declare in [
+            definitions::declare,
+            objects::declare,
+            privileges::declare,
+            properties::declare,
+            sequence::declare,
+            session::declare,
+        ] {
             declare(&mut hosts);
         }
+        hosts.scalar("pg_typeof(any) -> regtype", |_, call, _| Ok(call.arg_types[0].oid.into())).lax();
         // What `WHERE CURRENT OF` stands for: the `ctid` of a cursor's row in a table.
         hosts.scalar("pg_cursor_row(text, oid) -> tid", |cx, _, args| {
             let row = cx.session.current_of(args[0].as_str(), cx.catalog.relation(args[1].as_oid())?)?;

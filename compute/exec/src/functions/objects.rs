@@ -5,11 +5,12 @@ use std::sync::Arc;
 use tarn_format::StorageId;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Call;
-use tarn_types::{Field, Oid, Result, Type, Value, oid};
+use tarn_types::{Oid, Result, Value};
 
 use super::Hosts;
+use super::properties::result_row;
 use crate::context::Context;
-use crate::system::{self, UTF8, class};
+use crate::system::{self, class};
 
 const DESCRIPTIONS: Oid = 2609;
 const SHARED_DESCRIPTIONS: Oid = 2396;
@@ -35,8 +36,6 @@ pub fn declare(hosts: &mut Hosts) {
             .into())
     });
     hosts.set("pg_options_to_table(text[]) -> setof (option_name text, option_value text)", options_to_table);
-    hosts.scalar("pg_index_column_has_property(regclass, int4, text) -> bool", index_column_property);
-    hosts.scalar("pg_indexam_has_property(oid, text) -> bool", index_method_property);
 
     hosts.scalar("pg_relation_size(regclass) -> int8", |cx, _, args| size(cx, args, true, false)).volatile();
     hosts
@@ -59,8 +58,6 @@ pub fn declare(hosts: &mut Hosts) {
     hosts.set("pg_partition_tree(rootrelid regclass) -> setof (relid regclass, parentrelid regclass, isleaf bool, level int4)", partition_tree);
 }
 
-const ENCODINGS: [(i32, &str); 3] = [(0, "SQL_ASCII"), (UTF8, "UTF8"), (8, "LATIN1")];
-
 fn relation<'c>(cx: &'c Context, args: &[Value]) -> Option<&'c Arc<Relation>> {
     cx.catalog.find_relation(args[0].as_oid())
 }
@@ -74,41 +71,12 @@ fn comment(cx: &Context, catalog: Oid, object: &Value, is_wanted: impl Fn(&[Valu
     Ok(rows.iter().find(|row| is_wanted(row)).and_then(|row| row.last().cloned()).into())
 }
 
-fn options_to_table(_: &Context, _: &Call, args: &[Value]) -> Result<Vec<Value>> {
-    let fields = Field::list(["option_name", "option_value"].map(|name| (name, Type::of(oid::TEXT))));
+fn options_to_table(_: &Context, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
     let row = |option: &str| {
         let (name, value) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
-        Value::record(oid::RECORD, fields.clone(), vec![name.into(), value.into()])
+        result_row(call, vec![name.into(), value.into()])
     };
     Ok(args[0].as_array().elements.iter().filter_map(Value::non_null).map(|option| row(option.as_str())).collect())
-}
-
-fn index_column_property(cx: &Context, _: &Call, args: &[Value]) -> Result<Value> {
-    let answer = cx.catalog.find_index(args[0].as_oid()).and_then(|(_, index)| {
-        let (key, is_ordered) =
-            (index.keys.get(usize::try_from(args[1].as_int() - 1).ok()?)?, index.method == IndexMethod::Btree);
-        let holds = match args[2].as_str().to_ascii_lowercase().as_str() {
-            "asc" => !key.descending,
-            "desc" => key.descending,
-            "nulls_first" => key.nulls_first,
-            "nulls_last" => !key.nulls_first,
-            "orderable" | "returnable" | "search_array" | "search_nulls" => true,
-            "distance_orderable" => false,
-            _ => return None,
-        };
-        Some(is_ordered && holds)
-    });
-    Ok(answer.into())
-}
-
-fn index_method_property(_: &Context, _: &Call, args: &[Value]) -> Result<Value> {
-    let method = system::INDEX_METHODS.iter().find(|known| known.1 == args[0].as_oid()).map(|known| known.0);
-    Ok(Value::from(method.and_then(|method| match args[1].as_str().to_ascii_lowercase().as_str() {
-        "can_order" | "can_unique" | "can_include" => Some(method == IndexMethod::Btree),
-        "can_multi_col" => Some(method != IndexMethod::Hash),
-        "can_exclude" => Some(false),
-        _ => None,
-    })))
 }
 
 /// The bytes of the keys and values, before compression. This reads them all.
@@ -166,21 +134,15 @@ fn ancestors(cx: &Context, oid: Oid) -> Vec<Oid> {
     std::iter::successors(first, |oid| place(cx, *oid)?.0).collect()
 }
 
-fn partition_tree(cx: &Context, _: &Call, args: &[Value]) -> Result<Vec<Value>> {
+fn partition_tree(cx: &Context, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
     let root = args[0].as_oid();
-    let types = [("relid", oid::REGCLASS), ("parentrelid", oid::REGCLASS), ("isleaf", oid::BOOL), ("level", oid::INT4)];
-    let fields = Field::list(types.map(|(name, ty)| (name, Type::of(ty))));
     let family =
         cx.catalog.holder(root).and_then(Object::as_relation).map(|table| cx.catalog.family(table)).unwrap_or_default();
     let members = family.into_iter().flat_map(|table| table.indexes.iter().map(|index| index.oid).chain([table.oid]));
     let row = |member: Oid| {
         let (level, (parent, is_partitioned)) =
             (ancestors(cx, member).iter().position(|above| *above == root)?, place(cx, member)?);
-        Some(Value::record(
-            oid::RECORD,
-            fields.clone(),
-            vec![member.into(), parent.into(), (!is_partitioned).into(), level.into()],
-        ))
+        Some(result_row(call, vec![member.into(), parent.into(), (!is_partitioned).into(), level.into()]))
     };
     Ok(members.filter_map(row).collect())
 }

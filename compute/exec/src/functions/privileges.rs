@@ -3,8 +3,9 @@
 use tarn_sql::builtin::registry;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Call;
-use tarn_types::{Field, Oid, Result, Type, TypeCatalog, Value, oid};
+use tarn_types::{Oid, Result, TypeCatalog, Value, oid};
 
+use super::properties::result_row;
 use super::{Hosts, object_oid};
 use crate::access::{self, Held};
 use crate::context::Context;
@@ -45,6 +46,7 @@ pub fn declare(hosts: &mut Hosts) {
     }
     hosts.scalar("row_security_active(oid) -> bool", row_security_active);
     hosts.scalar("row_security_active(text) -> bool", row_security_active);
+    hosts.scalar("makeaclitem(oid, oid, text, bool) -> aclitem", make_item);
     hosts.scalar("acldefault(char, oid) -> aclitem[]", default_list);
     hosts.set(
         "aclexplode(acl aclitem[]) -> setof (grantor oid, grantee oid, privilege_type text, is_grantable bool)",
@@ -78,9 +80,8 @@ fn holds_any(held: Held, list: &str, kind: Securable) -> Result<bool> {
         let (name, from) = upper
             .strip_suffix(" WITH GRANT OPTION")
             .map_or((upper.as_str(), held.privileges), |name| (name, held.grantable));
-        let name = if name == "TEMP" { "TEMPORARY" } else { name };
-        match Privileges::NAMES.iter().find(|known| known.1 == name && kind.all_privileges().contains(known.0)) {
-            Some(known) => found |= from.contains(known.0),
+        match Privileges::named(name).filter(|privilege| kind.all_privileges().contains(*privilege)) {
+            Some(privilege) => found |= from.contains(privilege),
             None => bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{written}\""),
         }
     }
@@ -226,10 +227,8 @@ fn split_item(item: &str) -> Option<(&str, &str, &str)> {
     Some((&item[..equals], letters, grantor))
 }
 
-fn explode(cx: &Context, _: &Call, args: &[Value]) -> Result<Vec<Value>> {
-    let types =
-        [("grantor", oid::OID), ("grantee", oid::OID), ("privilege_type", oid::TEXT), ("is_grantable", oid::BOOL)];
-    let (fields, mut rows) = (Field::list(types.map(|(name, ty)| (name, Type::of(ty)))), Vec::new());
+fn explode(cx: &Context, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
     let role = |name: &str| match name.strip_prefix('"').and_then(|name| name.strip_suffix('"')) {
         Some(quoted) => access::role_named(cx, &quoted.replace("\"\"", "\"")),
         None if name.is_empty() => Ok(PUBLIC),
@@ -245,8 +244,20 @@ fn explode(cx: &Context, _: &Call, args: &[Value]) -> Result<Vec<Value>> {
                 keyword.into(),
                 letters.contains(&format!("{letter}*")).into(),
             ];
-            rows.push(Value::record(oid::RECORD, fields.clone(), values));
+            rows.push(result_row(call, values));
         }
     }
     Ok(rows)
+}
+
+fn make_item(cx: &Context, _: &Call, args: &[Value]) -> Result<Value> {
+    let mut privileges = Privileges::NONE;
+    for written in args[2].as_str().split(',').map(str::trim) {
+        let known = Privileges::named(written);
+        privileges = privileges
+            | known.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{written}\""))?;
+    }
+    let grantable = if args[3].is_true() { privileges } else { Privileges::NONE };
+    let grant = Grant { grantee: args[0].as_oid(), grantor: args[1].as_oid(), privileges, grantable };
+    Ok(system::acl_value(cx, &Some(vec![grant])).as_array().elements[0].clone())
 }

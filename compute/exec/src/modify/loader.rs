@@ -36,6 +36,7 @@ impl Loader {
 
     /// Takes the values. Returns false if a trigger turned the row away.
     pub fn insert(&mut self, cx: &Context, values: &mut [Value]) -> Result<bool> {
+        let _in_use = cx.session.state().use_tables([self.writer.root.oid].into_iter());
         let mut row = vec![Value::Null; self.writer.root.columns.len()];
         self.given.iter().zip(values).for_each(|(position, value)| row[*position] = std::mem::take(value));
         for (position, default) in &self.defaults {

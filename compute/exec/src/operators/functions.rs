@@ -40,6 +40,12 @@ impl<'p> Operator<'p> for Functions<'p> {
             let value = set.next().transpose()?;
             found |= value.is_some();
             match value {
+                Some(Value::Record(record)) if record.type_oid == call.expr.ty().oid && !call.attributes.is_empty() => {
+                    for (column, attribute) in columns.iter().zip(&call.attributes) {
+                        let position = record.fields.iter().position(|field| field.id == *attribute);
+                        frame[column.slot] = position.map_or(Value::Null, |position| record.values[position].clone());
+                    }
+                }
                 Some(Value::Record(record)) if call.composite => spread(&record, columns, call.defined, cx, frame)?,
                 Some(value) if !call.composite => frame[columns[0].slot] = value,
                 _ => columns.iter().for_each(|column| frame[column.slot] = Value::Null),

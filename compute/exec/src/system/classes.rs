@@ -103,10 +103,9 @@ pub fn column_collation(cx: &Context, relation: &Relation, column: &Column) -> O
 }
 
 fn key_collation(cx: &Context, table: &Relation, key: &Expr) -> Oid {
-    match key {
-        Expr::Attribute(attribute @ 1.., _) => column_collation(cx, table, table.column(*attribute)),
-        other => facts::layout(cx, other.ty().oid).collation,
-    }
+    let implied = facts::layout(cx, key.ty().oid).collation;
+    let used = key.attributes().into_iter().filter(|attribute| implied != 0 && *attribute != 0);
+    used.map(|attribute| column_collation(cx, table, table.column(attribute))).fold(implied, Oid::max)
 }
 
 fn index_collation(cx: &Context, table: &Relation, key: &IndexKey) -> Oid {

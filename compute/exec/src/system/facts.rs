@@ -207,3 +207,8 @@ pub fn default_operator_class(cx: &Context, method: IndexMethod, ty: Oid) -> Opt
         OPERATOR_CLASSES.iter().filter(|class| class.method == method && class.is_default && class.accepts(cx, ty));
     fitting.max_by_key(|class| (class.input == cx.base_oid(ty), class.input == oid::TEXT))
 }
+
+/// Each keyword of the grammar, the letter of its category, and whether it can be a column label without `AS`.
+pub fn keywords() -> impl Iterator<Item = (&'static str, u8, bool)> {
+    records(include_str!("keywords.txt")).map(|fields| (fields[0], fields[1].as_bytes()[0], fields[2] == "t"))
+}

@@ -13,6 +13,8 @@ use crate::access::DATABASE_OWNER;
 const SECRET: [&str; 6] =
     ["pg_authid", "pg_shadow", "pg_statistic", "pg_statistic_ext_data", "pg_user_mapping", "pg_largeobject"];
 
+const SUPPRESS_REDUNDANT_UPDATES: Oid = 1291;
+
 /// The domains of `information_schema`: oid, name and base type.
 const DOMAINS: [(Oid, &str, Type); 5] = [
     (13342, "cardinal_number", Type::of(oid::INT4)),
@@ -66,6 +68,14 @@ fn build() -> Catalog {
         let kind = UserTypeKind::Domain(Box::new(domain));
         catalog.put(UserType { header: header(oid, name, INFORMATION_SCHEMA), array_type: oid - 1, kind });
     }
+    catalog.put(Routine {
+        header: header(SUPPRESS_REDUNDANT_UPDATES, "suppress_redundant_updates_trigger", PG_CATALOG),
+        language: Language::Plpgsql,
+        returns: oid::TRIGGER,
+        source: "BEGIN IF TG_OP = 'UPDATE' AND NEW::text = OLD::text THEN RETURN NULL; END IF; RETURN NEW; END"
+            .to_owned(),
+        ..Routine::default()
+    });
     records(include_str!("relations.txt")).for_each(|fields| catalog.put(relation(&fields)));
     catalog
 }

@@ -62,6 +62,10 @@ pub fn is_updatable(cx: &Context, relation: &Relation) -> bool {
     }
 }
 
+pub fn has_instead_trigger(view: &Relation, event: TriggerEvent) -> bool {
+    view.triggers.iter().any(|trigger| trigger.moment == TriggerMoment::InsteadOf && trigger.events.contains(&event))
+}
+
 fn schemata(cx: &Context, object: &Object, rows: &mut Rows) {
     if matches!(object, Object::Schema(_)) && can_use(cx, object, Securable::Schema) {
         row!(rows, catalog_name: cx.session.database_name(), schema_name: &object.name, schema_owner: access::role_name(cx, object.owner));
@@ -82,9 +86,7 @@ fn tables(cx: &Context, table: &Relation, rows: &mut Rows) {
 
 fn views(cx: &Context, view: &Relation, rows: &mut Rows) {
     if kind_letter(view) == 'v' && can_see(cx, view) {
-        let has_trigger = |event| {
-            yes_or_no(view.triggers.iter().any(|t| t.moment == TriggerMoment::InsteadOf && t.events.contains(&event)))
-        };
+        let has_trigger = |event| yes_or_no(has_instead_trigger(view, event));
         let updatable = yes_or_no(is_updatable(cx, view));
         table_row(cx, view, rows);
         fill!(rows,

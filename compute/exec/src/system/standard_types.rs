@@ -122,7 +122,7 @@ fn is_never_null(domain: &Domain) -> bool {
     domain.constraints.iter().any(|constraint| constraint.check.is_none())
 }
 
-fn is_column_updatable(cx: &Context, table: &Relation, column: &Column) -> bool {
+pub fn is_column_updatable(cx: &Context, table: &Relation, column: &Column) -> bool {
     let target = table.view.as_ref().and_then(|view| view.query.tree.select()?.targets.get(column.position()));
     is_updatable(cx, table) && target.is_none_or(|target| matches!(target.expr, Expr::Column(..)))
 }

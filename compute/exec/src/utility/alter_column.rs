@@ -1,19 +1,17 @@
 //! Adds, drops and changes the columns of a table that may hold rows. Its partitions follow.
 
 use tarn_sql::ast::{self, AlterTableCmd, AlterTableType, DropBehavior, NodeEnum, NodeExt};
-use tarn_sql::bind::{Binder, Clause, Coercion, resolve_type};
 use tarn_sql::catalog::*;
-use tarn_sql::deparse;
-use tarn_sql::expr::{CastMethod, Expr};
+use tarn_sql::expr::Expr;
 use tarn_sql::planner::{column_default, volatility};
-use tarn_types::{Oid, Result, Type, TypeCatalog, oid};
+use tarn_types::{Oid, Result, TypeCatalog, oid};
 
 use super::column::Fill;
 use super::ddl::{Ddl, given};
 use super::options::{self, Named, Owner};
 use super::partition::translate;
 use super::target::{column_of, is_system_column};
-use crate::{eval, prepare, system};
+use crate::eval;
 
 const MAX_STATISTICS_TARGET: i32 = 10_000;
 
@@ -150,9 +148,7 @@ impl Ddl<'_> {
             (AtDropNotNull, _) => {
                 table.not_null_constraint(column.attribute).map_or(Ok(()), |c| self.drop_constraint(table, c, false))
             }
-            (AtAlterColumnType, Some(NodeEnum::ColumnDef(definition))) => {
-                self.alter_type(table, column, definition, recurse)
-            }
+
             (AtSetExpression | AtDropExpression, _) if column.generated.is_none() => {
                 self.skip_or_fail(command.missing_ok, lacks("a generated"))
             }
@@ -169,6 +165,9 @@ impl Ddl<'_> {
             }
             (AtAddIdentity, Some(NodeEnum::Constraint(clause))) => {
                 let obstacle = match column {
+                    _ if !matches!(column.ty.oid, oid::INT2 | oid::INT4 | oid::INT8) => {
+                        bail!(INVALID_PARAMETER_VALUE, "identity column type must be smallint, integer, or bigint")
+                    }
                     Column { not_null: false, .. } => "must be declared NOT NULL before identity can be added",
                     Column { identity: Some(_), .. } => "is already an identity column",
                     Column { default: Some(_), .. } => "already has a default value",
@@ -230,7 +229,7 @@ impl Ddl<'_> {
         self.edit_column(table.oid, &column.name, recurse, &|changed| changed.options.clone_from(&column.options))
     }
 
-    fn require_changeable_column(&self, table: &Relation, name: &str, verb: &str, recurse: bool) -> Result<()> {
+    pub fn require_changeable_column(&self, table: &Relation, name: &str, verb: &str, recurse: bool) -> Result<()> {
         self.require_whole_family(table, verb, recurse)?;
         for member in self.catalog.family(self.catalog.relation(table.oid)?) {
             if member.column_named(name).is_some_and(|column| in_partition_key(member, column.attribute)) {
@@ -258,188 +257,5 @@ impl Ddl<'_> {
         let column = column_of(&table, name, "alter")?;
         self.recompute(&table, column.position(), &given(&column.default)?.expr)?;
         self.recheck_column(oid, column.attribute, true)
-    }
-
-    fn alter_type(
-        &mut self,
-        table: &Relation,
-        column: &Column,
-        definition: &ast::ColumnDef,
-        recurse: bool,
-    ) -> Result<()> {
-        let name = &column.name;
-        self.require_changeable_column(table, name, "alter", recurse)?;
-        let ty = resolve_type(&self.cx, given(&definition.type_name)?)?;
-        self.check_column_type(table, name, ty.oid)?;
-        self.require_type_usage(ty.oid)?;
-        let collation = self.collation(definition.coll_clause.as_deref(), ty)?;
-        let mut binder = Binder::new(&self.cx).with_table(table);
-        let source = match definition.raw_default.get() {
-            Some(_) if column.generated.is_some() => {
-                bail!(INVALID_COLUMN_DEFINITION, "cannot specify USING when altering type of generated column")
-            }
-            Some(using) => binder.expression(using, Clause::Transform)?,
-            None => column.expr(),
-        };
-        let conversion = binder.coerce(source, ty, Coercion::Assignment)?.ok_or_else(|| {
-            let ty = self.type_name(ty.oid);
-            match definition.raw_default {
-                Some(_) => err!(
-                    DATATYPE_MISMATCH,
-                    "result of USING clause for column \"{name}\" cannot be cast automatically to type {ty}"
-                )
-                .hint("You might need to add an explicit cast."),
-                None => err!(DATATYPE_MISMATCH, "column \"{name}\" cannot be cast automatically to type {ty}")
-                    .hint(format_args!("You might need to specify \"USING {name}::{ty}\".")),
-            }
-        })?;
-        self.require_row_type_unused(table)?;
-        if let Some(identity) = column.identity {
-            self.change_sequence(identity.sequence, &Named::new(&[])?, Some(ty.oid))?;
-        }
-        let mut changed = Vec::new();
-        for oid in self.members(table.oid, true)? {
-            let (old, mut new) = (self.relation(oid)?, self.open(oid)?);
-            let attribute = column_of(&old, name, "alter")?.attribute;
-            self.require_retypable(&old, attribute)?;
-            (new.column_mut(attribute).ty, new.column_mut(attribute).collation) = (ty, collation.clone());
-            self.rebind_uses(&old, &mut new, attribute)?;
-            self.put(new)?;
-            let conversion = translate(&conversion, table, &old);
-            let rewrites = !keeps_values(&conversion, attribute);
-            if rewrites {
-                self.recompute(&old, usize::from(attribute) - 1, &conversion)?;
-            }
-            changed.push((oid, attribute, rewrites));
-        }
-        changed.into_iter().try_for_each(|(oid, attribute, rewritten)| self.recheck_column(oid, attribute, rewritten))
-    }
-
-    /// Indexes, constraints and defaults follow a column to its new type. Nothing else can.
-    fn require_retypable(&self, table: &Relation, attribute: Attribute) -> Result<()> {
-        let column = Address::column(table.oid, attribute);
-        for dependency in
-            self.catalog.dependents(table.oid).flat_map(Object::dependencies).filter(|found| found.on == column)
-        {
-            let user = match self.catalog.part(dependency.dependent.oid) {
-                Some(Part::Whole(Object::Relation(relation))) if relation.view.is_some() => "by a view or rule",
-                Some(Part::Whole(Object::Routine(_))) => "by a function or procedure",
-                Some(Part::Whole(_)) if dependency.dependent.attribute != 0 => "by a generated column",
-                Some(Part::Trigger(..)) => "in a trigger definition",
-                Some(Part::Policy(..)) => "in a policy definition",
-                _ => continue,
-            };
-            let (dependent, name) =
-                (system::describe(self, dependency.dependent).unwrap_or_default(), &table.column(attribute).name);
-            return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used {user}")
-                .detail(format_args!("{dependent} depends on column \"{name}\"")));
-        }
-        Ok(())
-    }
-
-    /// Binds again, from their text, the expressions that use a column whose type has changed.
-    fn rebind_uses(&self, old: &Relation, new: &mut Relation, attribute: Attribute) -> Result<()> {
-        let retyped = new.clone();
-        let rebind = |expr: &mut Expr, clause: Clause| -> Result<()> {
-            if expr.attributes().contains(&attribute) {
-                let text = deparse::stored_expression(&self.cx, expr, Some(old), false);
-                let statements = prepare::parse(&format!("SELECT {text}"))?;
-                let Some(NodeEnum::SelectStmt(select)) = statements.first().map(|first| &first.node) else {
-                    return Err(ast::malformed());
-                };
-                let node = nodes!(ResTarget, select.target_list).next().ok_or_else(ast::malformed)?.val.required()?;
-                let mut binder = Binder::new(&self.cx).with_table(&retyped);
-                let bound = if clause == Clause::IndexExpression {
-                    binder.expression(node, clause)
-                } else {
-                    binder.condition(node, clause, "CHECK")
-                };
-                *expr = bound.map_err(|mut error| {
-                    error.position = None;
-                    error
-                })?;
-                if clause != Clause::Check && volatility(expr, &self.catalog) != Volatility::Immutable {
-                    bail!(INVALID_OBJECT_DEFINITION, "functions in index expression must be marked IMMUTABLE");
-                }
-            }
-            Ok(())
-        };
-        for index in &mut new.indexes {
-            for key in &mut index.keys {
-                rebind(&mut key.expr, Clause::IndexExpression)?;
-                key.operator_class =
-                    self.operator_class(index.method, key.expr.ty().oid, key.operator_class.as_deref())?;
-            }
-            index.predicate.iter_mut().try_for_each(|predicate| rebind(predicate, Clause::IndexPredicate))?;
-        }
-        for constraint in &mut new.constraints {
-            if let ConstraintKind::Check(check) = &mut constraint.kind {
-                rebind(check, Clause::Check)?;
-            }
-        }
-        let column = new.column_mut(attribute);
-        if let Some(default) = &mut column.default {
-            let mut written = default.expr.take();
-            while let Expr::Cast(cast) = &mut written
-                && !cast.written
-            {
-                written = cast.input.take();
-            }
-            let (name, ty) = (&column.name, self.type_name(column.ty.oid));
-            let refusal =
-                || err!(DATATYPE_MISMATCH, "default for column \"{name}\" cannot be cast automatically to type {ty}");
-            default.expr =
-                Binder::new(&self.cx).coerce(written, column.ty, Coercion::Assignment)?.ok_or_else(refusal)?;
-        }
-        Ok(())
-    }
-
-    /// Checks the constraints on a column whose type or values have changed, and the foreign keys that point at it.
-    fn recheck_column(&mut self, oid: Oid, attribute: Attribute, rewritten: bool) -> Result<()> {
-        let table = self.relation(oid)?;
-        let referring = self.catalog.foreign_keys_to(oid).filter(|(_, _, key)| key.referenced.contains(&attribute));
-        let mut affected: Vec<(Oid, Constraint)> =
-            referring.map(|(child, constraint, _)| (child.oid, constraint.clone())).collect();
-        let uses_column = |constraint: &&Constraint| match &constraint.kind {
-            ConstraintKind::NotNull(column) => *column == attribute,
-            ConstraintKind::Check(check) => check.attributes().contains(&attribute),
-            ConstraintKind::ForeignKey(key) => key.columns.contains(&attribute),
-            _ => false,
-        };
-        affected.extend(table.constraints.iter().filter(uses_column).map(|constraint| (oid, constraint.clone())));
-        for (holder, constraint) in affected {
-            let holder = self.lock_relation(holder, tarn_txn::LockMode::AccessExclusive)?;
-            if let ConstraintKind::ForeignKey(key) = &constraint.kind {
-                self.check_key_types(&holder, &constraint.name, key)?;
-            }
-            if constraint.validated && (rewritten || matches!(constraint.kind, ConstraintKind::Check(_))) {
-                self.check_rows(&holder, &constraint)?;
-            }
-        }
-        let computes = |expr: &Expr| !matches!(expr, Expr::Attribute(..)) && expr.attributes().contains(&attribute);
-        for index in table.indexes.iter().filter(|_| !rewritten) {
-            if index.keys.iter().map(|key| &key.expr).chain(&index.predicate).any(computes) {
-                self.rebuild_index(oid, index.oid)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Whether a conversion leaves every stored value as it is, as when a `varchar` is made longer.
-fn keeps_values(conversion: &Expr, attribute: Attribute) -> bool {
-    match conversion {
-        Expr::Attribute(source, _) => *source == attribute,
-        Expr::Cast(cast) => {
-            let (from, to) = (cast.input.ty(), cast.ty);
-            let is_string = |ty: Type| matches!(ty.oid, oid::TEXT | oid::VARCHAR);
-            let is_harmless = match cast.method {
-                CastMethod::Relabel => is_string(from) && is_string(to),
-                CastMethod::Typmod { .. } => to.oid == oid::VARCHAR && (0..=to.typmod).contains(&from.typmod),
-                _ => false,
-            };
-            is_harmless && keeps_values(&cast.input, attribute)
-        }
-        _ => false,
     }
 }

@@ -98,9 +98,12 @@ impl Ddl<'_> {
             return Err(err!(WRONG_OBJECT_TYPE, "ALTER action cannot be performed on relation \"{}\"", table.name)
                 .detail(unsupported_for(&table)));
         }
-        for member in if range.inh { self.lock_family(oid, mode)? } else { vec![oid] } {
-            self.require_idle(&*self.relation(member)?, "ALTER TABLE")?;
-        }
+        let family = if range.inh { self.lock_family(oid, mode)? } else { vec![oid] };
+        let originals = family.into_iter().map(|member| self.relation(member)).collect::<Result<Vec<_>>>()?;
+        originals.iter().try_for_each(|member| self.require_idle(member, "ALTER TABLE"))?;
+        let retyped = commands.iter().filter(|command| command.subtype() == AlterTableType::AtAlterColumnType);
+        let mut retypings =
+            retyped.map(|command| self.bind_retyping(&table, command, range.inh)).collect::<Result<Vec<_>>>()?;
         commands.sort_by_key(|command| stage(command));
         // The constraints of a new column wait until every new column is there.
         let mut waiting = Vec::new();
@@ -114,6 +117,10 @@ impl Ddl<'_> {
                     if self.add_column(oid, definition, clauses.fill, command.missing_ok, range.inh)? {
                         waiting.extend(clauses.constraints);
                     }
+                }
+                (AlterTableType::AtAlterColumnType, _) if retypings.is_empty() => {}
+                (AlterTableType::AtAlterColumnType, _) => {
+                    self.alter_types(&originals, &std::mem::take(&mut retypings))?
                 }
                 _ => self.alter(&*self.relation(oid)?, command, range.inh)?,
             }

@@ -273,6 +273,10 @@ impl Ddl<'_> {
                 );
             }
         }
+        if let ConstraintKind::ForeignKey(key) = &constraint.kind {
+            let referenced = self.lock_relation(key.table, LockMode::AccessExclusive)?;
+            self.require_idle(&referenced, "ALTER TABLE")?;
+        }
         self.drop_objects(&[Address::of(constraint.oid)], cascade)
     }
 

@@ -318,7 +318,10 @@ impl<'s> Ddl<'s> {
         if self.session.state().deferred.has_pending(table.oid) {
             bail!(OBJECT_IN_USE, "cannot {statement} \"{}\" because it has pending trigger events", table.name);
         }
-        if self.session.has_open_cursor_on(table.oid) {
+        let parent = |table: &&Relation| Some(&**self.catalog.find_relation(table.partition_of.as_ref()?.parent)?);
+        let is_running =
+            std::iter::successors(Some(table), parent).any(|table| self.session.state().is_in_use(table.oid));
+        if is_running || self.session.has_open_cursor_on(table.oid) {
             let name = &table.name;
             bail!(
                 OBJECT_IN_USE,

@@ -80,12 +80,11 @@ fn requested(statement: &ast::GrantStmt, kind: Securable) -> Result<Vec<(Privile
     for written in nodes!(AccessPriv, statement.privileges) {
         let kind = if written.cols.is_empty() { kind } else { Securable::Column };
         let name = written.priv_name.to_uppercase();
-        let privilege =
-            match Privileges::NAMES.iter().find(|known| known.1 == name || name == "TEMP" && known.1 == "TEMPORARY") {
-                Some(known) => known.0,
-                None if name.is_empty() => kind.all_privileges(),
-                None => bail!(SYNTAX_ERROR, "unrecognized privilege type \"{}\"", written.priv_name),
-            };
+        let privilege = match Privileges::named(&name) {
+            Some(known) => known,
+            None if name.is_empty() => kind.all_privileges(),
+            None => bail!(SYNTAX_ERROR, "unrecognized privilege type \"{}\"", written.priv_name),
+        };
         if !kind.all_privileges().contains(privilege) {
             if kind == Securable::Sequence && statement.objtype() == ObjectType::ObjectTable {
                 continue;

@@ -316,6 +316,7 @@ impl Ddl<'_> {
 
     pub fn rebuild_index(&mut self, oid: Oid, index: Oid) -> Result<()> {
         let mut table = self.open(oid)?;
+        self.require_idle(&table, "REINDEX")?;
         if table.partition_key.is_some() {
             return Ok(());
         }

@@ -5,6 +5,7 @@
 
 mod alter_column;
 mod alter_table;
+mod alter_type;
 mod column;
 mod comment;
 mod constraint;

@@ -7,7 +7,7 @@ use tarn_sql::bind::Binder;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_sql::plan::Plan;
-use tarn_sql::query::{Body, Command, Output, Query, Stored};
+use tarn_sql::query::{Body, Command, Output, Query, Select, Stored};
 use tarn_sql::walk::{Item, Walk};
 use tarn_txn::LockMode;
 use tarn_types::{Oid, Result, Type, Value};
@@ -59,7 +59,13 @@ impl Ddl<'_> {
         }
     }
 
-    fn add_query_columns(&self, relation: &mut Relation, outputs: &[Output], aliases: &[ast::Node]) -> Result<()> {
+    fn add_query_columns(
+        &self,
+        relation: &mut Relation,
+        outputs: &[Output],
+        select: Option<&Select>,
+        aliases: &[ast::Node],
+    ) -> Result<()> {
         if aliases.len() > outputs.len() {
             bail!(SYNTAX_ERROR, "too many column names were specified");
         }
@@ -68,7 +74,10 @@ impl Ddl<'_> {
             let origin = output.origin.and_then(|(oid, attribute)| {
                 self.catalog.find_relation(oid)?.columns.get(usize::from(attribute).checked_sub(1)?)
             });
-            let collation = origin.and_then(|column| column.collation.clone());
+            let written = select.and_then(|select| {
+                if let Expr::Collate(_, name) = &select.targets.get(position)?.expr { Some(name.clone()) } else { None }
+            });
+            let collation = written.or_else(|| origin?.collation.clone()).filter(|name| name != "default");
             relation.columns.push(Column { collation, ..self.typed_column(relation, name, output.ty)? });
         }
         Ok(())
@@ -86,7 +95,7 @@ impl Ddl<'_> {
         }
         let schema = self.relation_schema(&range)?;
         let mut view = self.new_relation(&range.relname, schema, RelationKind::View)?;
-        self.add_query_columns(&mut view, &query.tree.columns, &statement.aliases)?;
+        self.add_query_columns(&mut view, &query.tree.columns, query.tree.select(), &statement.aliases)?;
         options::set(&mut view.options, Owner::View, &statement.options)?;
         match statement.with_check_option() {
             ViewCheckOption::LocalCheckOption => {
@@ -124,6 +133,9 @@ impl Ddl<'_> {
                     new.name
                 )
                 .hint("Use ALTER VIEW ... RENAME COLUMN ... to change name of view column instead."));
+            }
+            if old.collation != new.collation {
+                bail!(INVALID_TABLE_DEFINITION, "cannot change collation of view column \"{}\"", old.name);
             }
             if old.ty != new.ty {
                 let [from, to] = [old.ty, new.ty].map(|ty| tarn_sql::deparse::type_name(&self.cx, ty, true));
@@ -176,7 +188,7 @@ impl Ddl<'_> {
                     "materialized views must not be unlogged or use temporary tables or views"
                 );
             }
-            self.add_query_columns(&mut table, &query.tree.columns, &into.col_names)?;
+            self.add_query_columns(&mut table, &query.tree.columns, query.tree.select(), &into.col_names)?;
             table.view = Some(View { rule_oid: self.new_oid()?, query, populated: !into.skip_data });
             self.put(table)?;
             return (!into.skip_data).then(|| self.populate(oid)).transpose();
@@ -196,7 +208,7 @@ impl Ddl<'_> {
         if plan.command != Command::Select {
             bail!(WRONG_OBJECT_TYPE, "prepared statement is not a SELECT");
         }
-        self.add_query_columns(&mut table, &plan.columns, &into.col_names)?;
+        self.add_query_columns(&mut table, &plan.columns, None, &into.col_names)?;
         self.put(table)?;
         (!into.skip_data).then(|| self.load(oid, &cx, plan, values)).transpose()
     }

@@ -179,7 +179,9 @@ impl Binder<'_> {
                 call.arg_types.push(Type::of(oid::RECORD));
                 call.defaulted += 1;
             }
+            let named = self.shape(&expr)?.filter(|_| expr.ty().oid != oid::RECORD).unwrap_or_default();
             calls.push(TableFunction {
+                attributes: named.iter().map(|field| field.id).collect(),
                 composite: self.is_composite(expr.ty().oid),
                 width: own.len(),
                 defined: !definitions.is_empty(),
@@ -284,14 +286,20 @@ impl Binder<'_> {
             self.level().entries.push(Entry { columns_visible: false, ..merged });
             self.check_distinct_names(start, end)?;
         }
+        let spelling = JoinSpelling {
+            merged: columns.iter().map(|column| column.expr.clone()).collect(),
+            alias: node.alias.as_ref().map(|alias| ArcStr::from(&alias.aliasname)),
+            column_aliases: node.alias.iter().flat_map(|alias| ast::names(&alias.colnames)).map(ArcStr::from).collect(),
+            using_alias: node.join_using_alias.as_ref().map(|alias| ArcStr::from(&alias.aliasname)),
+        };
         columns.extend(left_columns.into_iter().chain(right_columns).filter(|column| !using.contains(&column.name)));
         rename(columns.iter_mut().map(|column| &mut column.name), node.alias.as_ref(), "join expression")?;
-        let name = node.alias.as_ref().map(|alias| ArcStr::from(&alias.aliasname));
+        let name = spelling.alias.clone();
         if name.is_some() {
             self.level().entries.truncate(start);
         }
         self.level().entries.push(Entry::new(name, columns, None));
-        Ok(FromItem::Join(Box::new(Join { kind, left, right, on, using })))
+        Ok(FromItem::Join(Box::new(Join { kind, left, right, on, using, spelling })))
     }
 
     /// The columns that USING makes of each pair, and the condition that it stands for.
@@ -329,6 +337,7 @@ impl Binder<'_> {
                     ScopeColumn { expr: Expr::Coalesce(vec![left.expr, right.expr], ty), origin: None, name: left.name }
                 }
                 JoinKind::Right => right,
+                JoinKind::Inner if matches!(left.expr, Expr::Cast(_)) && !matches!(right.expr, Expr::Cast(_)) => right,
                 JoinKind::Inner | JoinKind::Left => left,
             });
         }

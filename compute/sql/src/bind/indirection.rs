@@ -121,6 +121,7 @@ impl<'a> Binder<'a> {
                 bail!(DATATYPE_MISMATCH, "jsonb subscript does not support slices")
             }
             None if base.oid == oid::JSONB => base,
+            None if base.oid == oid::NAME && !slice => Type::of(oid::CHAR),
             None => {
                 let name = self.type_name(base.oid);
                 bail!(DATATYPE_MISMATCH, "cannot subscript type {name} because it does not support subscripting")

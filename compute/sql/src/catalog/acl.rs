@@ -70,6 +70,11 @@ impl Privileges {
         (Self::MAINTAIN, "MAINTAIN", 'm'),
     ];
 
+    pub fn named(keyword: &str) -> Option<Self> {
+        let keyword = if keyword.eq_ignore_ascii_case("TEMP") { "TEMPORARY" } else { keyword };
+        Self::NAMES.iter().find(|known| known.1.eq_ignore_ascii_case(keyword)).map(|known| known.0)
+    }
+
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }

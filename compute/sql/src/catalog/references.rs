@@ -4,7 +4,7 @@ use tarn_types::{Oid, Value, builtin_type, oid};
 
 use super::*;
 use crate::expr::{Callee, CastMethod, Expr, Slot};
-use crate::query::{Body, Query};
+use crate::query::{Body, Query, SourceKind};
 use crate::walk::{Item, Walk};
 
 /// An object, a part of one (an index, constraint, default, trigger, policy or view rule), or a column.
@@ -167,6 +167,14 @@ impl Collector {
             Item::Expr(Expr::Column(slot, _)) => used.insert(*slot),
             Item::Expr(expr) => self.expr(expr),
             Item::Source(source) => {
+                if let SourceKind::Functions { calls, .. } = &source.kind {
+                    let fields = calls.iter().flat_map(|call| {
+                        (0..call.width).map(|at| Some(Address::column(call.expr.ty().oid, *call.attributes.get(at)?)))
+                    });
+                    columns.extend(
+                        source.columns.iter().zip(fields).filter_map(|(column, field)| Some((column.slot, field?))),
+                    );
+                }
                 if let Some(relation) = source.relation() {
                     self.add(Address::of(relation));
                     let origins = source.columns.iter().filter_map(|column| Some((column.slot, column.origin?)));

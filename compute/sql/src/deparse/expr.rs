@@ -64,10 +64,14 @@ impl<'a> Printer<'a> {
     /// An expression without the conversions that its context would apply again.
     pub(super) fn outermost(&mut self, expr: &'a Expr) {
         match self.resolved(expr) {
-            Expr::Cast(cast) if !cast.written && self.value_function(cast).is_none() => match cast.method {
-                CastMethod::Domain => self.outermost(&cast.input),
-                _ => self.operand(&cast.input, Within::Other, false),
-            },
+            whole @ Expr::Cast(cast)
+                if !cast.written && self.value_function(cast).is_none() && self.merged_column(whole).is_none() =>
+            {
+                match cast.method {
+                    CastMethod::Domain => self.outermost(&cast.input),
+                    _ => self.operand(&cast.input, Within::Other, false),
+                }
+            }
             other => self.expr(other),
         }
     }
@@ -86,7 +90,21 @@ impl<'a> Printer<'a> {
         self.enclosed(!self.pretty, print);
     }
 
+    /// Where `t.*` alone would stand for the columns, and not the row.
+    pub(super) fn listed(&mut self, expr: &'a Expr) {
+        self.expr(expr);
+        if matches!(self.resolved(expr), Expr::Column(slot, _) if matches!(self.slots.get(slot), Some(Meaning::Row(_))))
+        {
+            self.label(expr.ty());
+        }
+    }
+
     pub(super) fn expr(&mut self, expr: &'a Expr) {
+        match self.merged_column(expr) {
+            Some((alias, name)) if alias.is_empty() => return self.name(&name),
+            Some((alias, name)) => return self.column(&alias, &name),
+            None => {}
+        }
         match expr {
             Expr::Const(constant) => self.constant(constant, None),
             Expr::Column(slot, _) => self.slot(*slot),
@@ -131,7 +149,8 @@ impl<'a> Printer<'a> {
                 }
             }
             Expr::Row(row) => {
-                self.wrapped("ROW(", &row.fields, ")");
+                self.push("ROW");
+                self.enclosed(true, |printer| printer.list(&row.fields, ", ", Self::listed));
                 if row.ty.oid != oid::RECORD {
                     self.label(row.ty);
                 }

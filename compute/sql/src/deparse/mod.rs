@@ -4,6 +4,7 @@
 //! because migration tools compare it. Names are looked up afresh, so the text follows every rename.
 
 mod call;
+mod columns;
 mod definition;
 mod expr;
 mod from;
@@ -78,6 +79,12 @@ struct Printer<'a> {
     slots: HashMap<Slot, Meaning<'a>>,
     /// The names of the sources in this query and those around it.
     names: Vec<ArcStr>,
+    /// How each source and join is printed, by its address.
+    namings: HashMap<usize, columns::Naming>,
+    /// The columns that `USING` has computed: each with its join, that join's alias and its own name.
+    merged: Vec<(&'a Expr, usize, ArcStr, ArcStr)>,
+    /// The joins that are being printed, whose own columns are not yet in scope.
+    open_joins: Vec<usize>,
     /// The `WITH` queries in scope, which hide tables of the same name.
     ctes: Vec<ArcStr>,
     /// The named windows that have an ORDER BY, which those that extend them do not repeat.
@@ -100,6 +107,9 @@ impl<'a> Printer<'a> {
             slot_name: None,
             slots: HashMap::default(),
             names: Vec::new(),
+            namings: HashMap::default(),
+            merged: Vec::new(),
+            open_joins: Vec::new(),
             ctes: Vec::new(),
             ordered_windows: Vec::new(),
             depth: 0,

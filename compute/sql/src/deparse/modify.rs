@@ -9,7 +9,8 @@ use crate::query::*;
 
 impl<'a> Printer<'a> {
     pub(super) fn declare_modify(&mut self, modify: &'a Modify) -> usize {
-        self.declare_source(&modify.target);
+        let name = self.take_source_name(&modify.target);
+        self.declare_as(&modify.target, &name);
         if let Some(conflict) = &modify.on_conflict {
             self.declare_as(&conflict.excluded, &"excluded".into());
         }

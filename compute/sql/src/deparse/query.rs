@@ -3,7 +3,7 @@
 use arcstr::ArcStr;
 
 use super::expr::is_operator;
-use super::{Meaning, Printer, STEP, type_name};
+use super::{Meaning, Printer, STEP};
 use crate::expr::{CastMethod, Expr};
 use crate::query::*;
 
@@ -46,7 +46,13 @@ impl<'a> Printer<'a> {
     }
 
     pub(super) fn rows(&mut self, rows: &'a [Vec<Expr>]) {
-        self.list(rows, ", ", |printer, row| printer.enclosed(true, |printer| printer.list(row, ",", Self::outermost)));
+        self.list(rows, ", ", |printer, row| {
+            printer.enclosed(true, |printer| {
+                printer.list(row, ",", |printer, value| {
+                    if matches!(value, Expr::Column(..)) { printer.listed(value) } else { printer.outermost(value) }
+                })
+            })
+        });
     }
 
     /// Notes what each slot of a query holds, and returns how many sources it has.
@@ -88,10 +94,37 @@ impl<'a> Printer<'a> {
             printer.query(&cte.query, None, true);
             printer.new_line(0, 0);
             printer.push(")");
+            printer.traversal(&cte.traversal);
         });
         self.indent -= STEP;
         self.push(" ");
         self.new_line(0, 0);
+    }
+
+    fn traversal(&mut self, traversal: &'a crate::query::Traversal) {
+        let names = |printer: &mut Self, before: &str, names: &[ArcStr]| {
+            printer.push(before);
+            printer.list(names, ", ", |p, name| p.name(name));
+        };
+        if let Some(search) = &traversal.search {
+            names(
+                self,
+                if search.breadth_first { " SEARCH BREADTH FIRST BY " } else { " SEARCH DEPTH FIRST BY " },
+                &search.by,
+            );
+            names(self, " SET ", std::slice::from_ref(&search.sequence));
+        }
+        if let Some(cycle) = &traversal.cycle {
+            names(self, " CYCLE ", &cycle.by);
+            names(self, " SET ", std::slice::from_ref(&cycle.mark));
+            if (&cycle.seen, &cycle.unseen) != (&Expr::boolean(true), &Expr::boolean(false)) {
+                for (keyword, value) in [(" TO ", &cycle.seen), (" DEFAULT ", &cycle.unseen)] {
+                    self.push(keyword);
+                    self.push(&super::expression(self.env, value, None, &|_| String::new()));
+                }
+            }
+            names(self, " USING ", std::slice::from_ref(&cycle.path));
+        }
     }
 
     fn select(&mut self, select: &'a Select, titles: &[ArcStr], titles_matter: bool) {
@@ -143,7 +176,7 @@ impl<'a> Printer<'a> {
         match self.resolved(expr) {
             Expr::Column(slot, _) if let Some(Meaning::Column(_, name)) = self.slots.get(slot) => Some(name.clone()),
             Expr::Attribute(attribute @ 1.., _) => Some(self.subject?.column(*attribute).name.clone()),
-            _ => None,
+            other => self.merged_column(other).map(|(_, name)| name),
         }
     }
 
@@ -151,11 +184,7 @@ impl<'a> Printer<'a> {
         for (position, (target, title)) in targets.iter().zip(titles).enumerate() {
             self.push(if position == 0 { " " } else { ", " });
             let text = self.capture(|printer| {
-                printer.expr(&target.expr);
-                // Here `t.*` alone would stand for the columns, not the row.
-                if matches!(printer.resolved(&target.expr), Expr::Column(slot, _) if matches!(printer.slots.get(slot), Some(Meaning::Row(_)))) {
-                    printer.push(&format!("::{}", type_name(printer.env, target.expr.ty(), true)));
-                }
+                printer.listed(&target.expr);
                 let implied = printer.own_name(&target.expr).or((!titles_matter).then(|| "?column?".into()));
                 if implied.as_ref() != Some(title) {
                     printer.push(" AS ");
@@ -190,6 +219,7 @@ impl<'a> Printer<'a> {
             Expr::Const(constant) => return self.constant(constant, Some(true)),
             Expr::Column(slot, _) => matches!(self.slots.get(slot), Some(Meaning::Aggregate(..))),
             Expr::Attribute(..) => false,
+            other if self.merged_column(other).is_some() => false,
             Expr::Call(call) => self.pretty || !is_operator(call),
             Expr::Cast(cast) => {
                 self.pretty || matches!(cast.method, CastMethod::Function(_) | CastMethod::Typmod { .. })

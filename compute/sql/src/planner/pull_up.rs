@@ -71,7 +71,14 @@ impl Planner<'_> {
         }
         merged.locks.extend(locks);
         let join = |left, right, on| {
-            FromItem::Join(Box::new(Join { kind: JoinKind::Inner, left, right, on, using: Vec::new() }))
+            FromItem::Join(Box::new(Join {
+                kind: JoinKind::Inner,
+                left,
+                right,
+                on,
+                using: Vec::new(),
+                spelling: Default::default(),
+            }))
         };
         let tables = from.into_iter().reduce(|left, right| join(left, right, None)).unwrap_or_else(|| unit(row));
         *item = if filter.is_some() { join(tables, unit(row), filter) } else { tables };
