@@ -1,6 +1,7 @@
 //! Reads spilled runs in place, for the transaction that wrote them and for everyone once it has committed.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -59,13 +60,23 @@ impl OpenRun {
     /// A copy without the writes of command `limit` and later.
     pub fn rewrite(&self, limit: u32, database: &Database) -> Result<Arc<Self>> {
         let mut kept = RunBuilder::default();
-        for blocks in self.run.reads() {
-            for block in fiber::wait_interruptibly(self.run.read(blocks))?? {
+        for blocks in self.reads() {
+            for block in self.read(blocks)? {
                 block.writes_before(0..block.len(), limit).for_each(|write| kept.push(write));
                 fiber::check_now()?;
             }
         }
         Self::create(kept, database)
+    }
+
+    /// The block numbers of the whole run, in groups that suit [`read`](Self::read).
+    pub fn reads(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        self.run.reads()
+    }
+
+    /// Reads past the cache.
+    pub fn read(&self, blocks: Range<usize>) -> Result<Vec<Block>> {
+        Ok(fiber::wait_interruptibly(self.run.read(blocks))??)
     }
 
     pub fn id(&self) -> RunId {
@@ -101,7 +112,7 @@ impl OpenRun {
         if let Some(block) = cache.get(&(self.serial, number)) {
             return Ok(block);
         }
-        let block = fiber::wait_interruptibly(self.run.read(number..number + 1))??.remove(0);
+        let block = self.read(number..number + 1)?.remove(0);
         cache.insert((self.serial, number), block.clone());
         Ok(block)
     }
@@ -129,7 +140,7 @@ pub(crate) struct RunScan {
     limit: u32,
     rank: Rank,
     /// The blocks that have not been read yet.
-    unread: std::ops::Range<usize>,
+    unread: Range<usize>,
     ahead: VecDeque<Block>,
     blocks_read: usize,
 }
@@ -162,14 +173,14 @@ impl RunScan {
 
     fn read_ahead(&mut self, direction: Direction) -> Result<()> {
         let count = self.blocks_read.clamp(1, MAX_BLOCKS_AHEAD).min(self.unread.len());
-        let std::ops::Range { start, end } = self.unread;
+        let Range { start, end } = self.unread;
         let (blocks, unread) = match direction {
             Direction::Forward => (start..start + count, start + count..end),
             Direction::Backward => (end - count..end, start..end - count),
         };
         match count {
             1 => self.ahead.push_back(self.run.block(blocks.start)?),
-            _ => self.ahead.extend(fiber::wait_interruptibly(self.run.run.read(blocks))??),
+            _ => self.ahead.extend(self.run.read(blocks)?),
         }
         self.unread = unread;
         self.blocks_read += count;

@@ -38,6 +38,7 @@ pub use extended::{Binding, Description, Progress};
 pub use idle::TransactionStatus;
 pub use login::Login;
 pub use node::{Node, Usage};
+pub use statement::RESULT_TYPE_CHANGED;
 use tarn_format::TenantId;
 use tarn_platform::control::ControlError;
 use tarn_sql::ast::{self, DefElem, NodeEnum, NodeExt, Val};

@@ -78,6 +78,9 @@ impl Session {
         if assignments.is_empty() {
             return run();
         }
+        if let Some((name, _)) = assignments.iter().find(|(name, _)| self.mode_setting(name).is_some()) {
+            bail!(FEATURE_NOT_SUPPORTED, "parameter \"{name}\" cannot be set locally in functions");
+        }
         let earlier = self.settings.borrow().clone();
         let assigned = assignments.iter().try_for_each(|(name, value)| self.set(name, Some(value), Scope::Local));
         let outcome = assigned.and_then(|()| within(&self.transactions.atomic_sections, run));

@@ -16,6 +16,8 @@ use crate::context::Context;
 use crate::prepare::{self, Prepared};
 use crate::{eval, routine, store};
 
+/// The message for a prepared statement that DDL has given other columns.
+pub const RESULT_TYPE_CHANGED: &str = "cached plan must not change result type";
 /// A full cache forgets the half that was used longest ago.
 const CACHED_STATEMENTS: usize = 256;
 /// Longer statements are rarely repeated.
@@ -52,7 +54,7 @@ impl Planned {
     pub fn check_unchanged(&self, now: &[Output]) -> Result<()> {
         let is_same = |(then, now): (&Output, &Output)| then.ty == now.ty && then.name == now.name;
         if self.outputs.len() != now.len() || !self.outputs.iter().zip(now).all(is_same) {
-            bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+            bail!(FEATURE_NOT_SUPPORTED, "{RESULT_TYPE_CHANGED}");
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use tarn_exec::length_prefixed;
-use tarn_exec::session::{ResultColumn, RowLayout, Severity, WireFormat};
+use tarn_exec::session::{RESULT_TYPE_CHANGED, ResultColumn, RowLayout, Severity, WireFormat};
 use tarn_types::{Env, Error, Result, Value, bail};
 
 /// Messages that have not been sent yet.
@@ -86,6 +86,8 @@ impl Output {
             (b'c', error.column.as_deref()),
             (b'd', error.datatype.as_deref()),
             (b'n', error.constraint.as_deref()),
+            // Drivers know by this routine's name that preparing the statement again will help.
+            (b'R', (error.message == RESULT_TYPE_CHANGED).then_some("RevalidateCachedQuery")),
         ];
         self.message(if matches!(severity, Severity::Error | Severity::Fatal) { b'E' } else { b'N' }, |out| {
             for (code, text) in fields.into_iter().filter_map(|(code, text)| Some((code, text?))) {

@@ -1,6 +1,6 @@
 //! Reads from the base what the cache lacks.
 
-use std::cell::Cell;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use tarn_format::{Direction, key};
@@ -15,21 +15,24 @@ use crate::span::{Key, Span};
 /// A miss on one key loads its neighbours: all the keys that differ from it in the last byte, if they are that dense.
 pub(super) const NEIGHBOURHOOD_ENTRIES: usize = 256;
 const BYTES_PER_ENTRY_LOADED: usize = 256;
+/// Loading them costs as much as some tens of single reads, so a cold cache fills by a share of its misses and answers
+/// the rest meanwhile.
+const MISSES_PER_LOAD: u32 = 8;
 /// Once the cache is full, loading neighbours pays only for keys that keep missing.
-const MISSES_PER_LOAD_WHEN_FULL: u32 = 32;
+const MISSES_PER_LOAD_WHEN_FULL: u32 = 64;
 
 impl Committed {
     /// The base's value of a key that no usable page covers.
     pub(super) fn get_from_base(&self, snapshot: &Snapshot, key: &[u8]) -> Result<Option<Bytes>> {
-        thread_local!(static MISSES: Cell<u32> = const { Cell::new(0) });
         let id = key::storage(key);
         let storage = self.with_storage(id, Clone::clone);
         let gap = {
             let pages = &storage.read().pages;
             pages.containing(key).is_none().then(|| pages.gap_at(key, Span::of(id)))
         };
-        let is_due = MISSES.replace(MISSES.get().wrapping_add(1)).is_multiple_of(MISSES_PER_LOAD_WHEN_FULL);
-        if let Some(mut gap) = gap.filter(|_| is_due || !self.cache.is_full()) {
+        let misses_per_load = if self.cache.is_full() { MISSES_PER_LOAD_WHEN_FULL } else { MISSES_PER_LOAD };
+        let is_due = storage.read().misses.fetch_add(1, Ordering::Relaxed).is_multiple_of(misses_per_load);
+        if let Some(mut gap) = gap.filter(|_| is_due) {
             let mut aligned = Key::from_slice(key);
             if let [.., last] = &mut aligned[key::PREFIX_BYTES..] {
                 *last = 0;

@@ -13,7 +13,7 @@ mod read;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -49,6 +49,8 @@ struct Layers {
     runs_pruned_through: Lsn,
     last_written: Lsn,
     pages: Pages,
+    /// How many point reads have gone to the base.
+    misses: AtomicU32,
 }
 
 #[derive(Clone)]
@@ -136,6 +138,7 @@ impl Committed {
                 runs_pruned_through: Lsn(0),
                 last_written: Lsn(0),
                 pages: Pages::new(self.cache.clone()),
+                misses: AtomicU32::new(0),
             }));
             self.cache.register(&storage);
             storage

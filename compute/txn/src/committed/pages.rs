@@ -155,9 +155,18 @@ impl Pages {
         }
     }
 
+    /// Whether [`invalidate`](Self::invalidate) would drop any.
+    pub fn has_older(&self, span: &Span, lsn: Lsn) -> bool {
+        self.by_start.range(self.first_overlapping(span)..span.end.clone()).any(|(_, cached)| cached.page.lsn < lsn)
+    }
+
+    fn first_overlapping(&self, span: &Span) -> Key {
+        self.cached_containing(&span.start).map_or(&span.start, |cached| &cached.page.span.start).clone()
+    }
+
     /// Drops the pages that overlap `span` and were read from a base before `lsn`.
     pub fn invalidate(&mut self, span: &Span, lsn: Lsn) {
-        let first = self.cached_containing(&span.start).map_or(&span.start, |cached| &cached.page.span.start).clone();
+        let first = self.first_overlapping(span);
         for (_, cached) in self.by_start.extract_if(first..span.end.clone(), |_, cached| cached.page.lsn < lsn) {
             self.cache.give_back(&cached.page);
         }

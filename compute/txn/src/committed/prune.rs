@@ -8,8 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tarn_format::Lsn;
+use tarn_platform::run::Run;
 
-use super::{Committed, Storage};
+use super::{Committed, Layers, Storage, Version};
+use crate::runs::OpenRun;
 use crate::span::Key;
 
 /// Bounds how long readers of a storage wait.
@@ -34,20 +36,38 @@ impl Committed {
         let oldest_run = || storage.read().runs.first().map(|committed| committed.lsn);
         while let Some(lsn) = oldest_run().filter(|lsn| *lsn <= floor) {
             self.prune_versions(storage, Lsn(lsn.0 - 1));
+            let Some(leaving) = runs_leaving(&storage.read(), lsn, force) else { return false };
+            let is_absorbed: Vec<_> = leaving.iter().map(|run| self.absorb(storage, run, lsn)).collect();
             let mut layers = storage.write();
-            let count = layers.runs.partition_point(|committed| committed.lsn == lsn);
-            if !force && layers.runs[..count].iter().any(|committed| Arc::strong_count(committed) > 1) {
+            for (run, _) in leaving.iter().zip(is_absorbed).filter(|(_, is_absorbed)| !is_absorbed) {
+                layers.pages.invalidate(&run.span, lsn);
+            }
+            if runs_leaving(&layers, lsn, force).is_none() {
                 return false;
             }
-            let pruned: Vec<_> = layers.runs.drain(..count).collect();
+            let pruned: Vec<_> = layers.runs.drain(..leaving.len()).collect();
             layers.runs_pruned_through = lsn;
-            for committed in &pruned {
-                layers.pages.invalidate(&committed.run.span, lsn);
-            }
-            drop(layers);
+            drop((layers, pruned));
         }
         self.prune_versions(storage, floor);
         true
+    }
+
+    /// Copies a run's writes into the cached pages under it, so that what was just loaded is not read back from the base
+    /// a few keys at a time. Meanwhile the run hides the pages from every snapshot. False if the cache has no room.
+    fn absorb(&self, storage: &Storage, run: &OpenRun, lsn: Lsn) -> bool {
+        let is_worthwhile = || !self.cache.is_full() && storage.read().pages.has_older(&run.span, lsn);
+        run.reads().all(|blocks| {
+            let Some(blocks) = is_worthwhile().then(|| run.read(blocks).ok()).flatten() else { return false };
+            for block in blocks {
+                let version =
+                    |value: Option<&[u8]>| Version { lsn, value: value.map(|value| block.bytes().slice_ref(value)) };
+                let changes: Vec<_> =
+                    Run::final_writes(&block).map(|write| (Key::from_slice(write.key), version(write.value))).collect();
+                storage.write().pages.patch(&changes);
+            }
+            true
+        })
     }
 
     fn prune_versions(&self, storage: &Storage, through: Lsn) {
@@ -70,4 +90,10 @@ impl Committed {
             self.cache.evict();
         }
     }
+}
+
+/// The runs of the oldest commit, unless a cursor is reading one and may not be failed.
+fn runs_leaving(layers: &Layers, lsn: Lsn, force: bool) -> Option<Vec<Arc<OpenRun>>> {
+    let oldest = layers.runs.iter().take_while(|committed| committed.lsn == lsn);
+    oldest.map(|committed| (force || Arc::strong_count(committed) == 1).then(|| committed.run.clone())).collect()
 }

@@ -317,6 +317,11 @@ impl<'a> Parser<'a> {
         self.expect("diagnostics")?;
         while items.is_empty() || self.eat(",") {
             let target = self.target()?;
+            if let Some(variable) =
+                Some(&self.variables[target.variable]).filter(|row| row.is_composite && target.steps.is_empty())
+            {
+                bail!(SYNTAX_ERROR, "\"{}\" is not a scalar variable", variable.name);
+            }
             if !self.eat(":=") {
                 self.expect("=")?;
             }
