@@ -172,7 +172,10 @@ pub fn builtin_types() -> &'static [TypeInfo] {
 }
 
 pub fn builtin_type(oid: Oid) -> Option<&'static TypeInfo> {
-    BUILTINS.types.get(usize::from(*BUILTINS.index_by_oid.get(oid as usize)?))
+    match BUILTINS.index_by_oid.get(oid as usize) {
+        Some(&index) => BUILTINS.types.get(usize::from(index)),
+        None => BUILTINS.types.iter().rev().take_while(|info| info.oid >= oid).find(|info| info.oid == oid),
+    }
 }
 
 /// Finds a type by its name in `pg_type`, such as `int4` or `_text`.
@@ -182,6 +185,7 @@ pub fn builtin_type_named(name: &str) -> Option<&'static TypeInfo> {
 
 struct Builtins {
     types: Vec<TypeInfo>,
+    /// Without the types of extensions, whose ids are far higher.
     index_by_oid: Vec<u16>,
     index_by_name: foldhash::HashMap<ArcStr, usize>,
 }
@@ -209,8 +213,8 @@ static BUILTINS: LazyLock<Builtins> = LazyLock::new(|| {
         types.push(info);
     }
     types.sort_by_key(|info| info.oid);
-    let mut index_by_oid = vec![u16::MAX; CITEXT_ARRAY as usize + 1];
-    for (index, info) in types.iter().enumerate() {
+    let mut index_by_oid = vec![u16::MAX; INT8MULTIRANGE_ARRAY as usize + 1];
+    for (index, info) in types.iter().enumerate().filter(|(_, info)| info.extension().is_none()) {
         index_by_oid[info.oid as usize] = index as u16;
     }
     let index_by_name = types.iter().enumerate().map(|(index, info)| (info.name.clone(), index)).collect();

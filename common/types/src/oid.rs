@@ -1,6 +1,7 @@
 //! The object ids of the built-in types, which are PostgreSQL's.
 //!
-//! `citext` belongs to an extension there and has no fixed id, so it takes one that PostgreSQL leaves free.
+//! `citext` belongs to an extension there and has no fixed id, so it takes one that the catalog never
+//! allocates. Drivers take a low id for a built-in type, and refuse one that they do not know.
 
 use crate::Oid;
 
@@ -180,5 +181,5 @@ pub const ANYCOMPATIBLE: Oid = 5077;
 pub const ANYCOMPATIBLEARRAY: Oid = 5078;
 pub const ANYCOMPATIBLENONARRAY: Oid = 5079;
 pub const ANYCOMPATIBLERANGE: Oid = 5080;
-pub const CITEXT: Oid = 9000;
-pub const CITEXT_ARRAY: Oid = 9001;
+pub const CITEXT: Oid = 0x6fff_fff0;
+pub const CITEXT_ARRAY: Oid = 0x6fff_fff1;

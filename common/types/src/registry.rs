@@ -123,6 +123,11 @@ pub struct Call<'a> {
 pub trait Accumulator {
     fn update(&mut self, call: &Call, args: &[Value]) -> Result<()>;
 
+    /// Takes back an earlier `update`, so that a window can slide. False, with nothing done, if that would not be exact.
+    fn retract(&mut self, _args: &[Value]) -> bool {
+        false
+    }
+
     /// The result so far. More rows may follow, as in a window.
     fn finish(&self, call: &Call) -> Result<Value>;
 

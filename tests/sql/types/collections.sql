@@ -36,3 +36,13 @@ CREATE TABLE kept (spans nummultirange PRIMARY KEY, device macaddr UNIQUE, sizes
 INSERT INTO kept VALUES ('{[1.0,2)}', '08002b010203', '{large,NULL}', '$.a'), ('{}', NULL, '{}', NULL);
 INSERT INTO kept VALUES ('{[1,1.5),[1.5,2.00)}');
 SELECT * FROM kept ORDER BY spans;
+
+-- Rows whose columns differ in type compare only up to that column.
+CREATE TYPE whole AS (id int4, amount int4);
+CREATE TYPE exact AS (id int4, amount numeric);
+SELECT ROW(1, 1)::whole < ROW(2, 1)::exact, ROW(1, NULL)::whole = ROW(1, NULL)::whole;
+SELECT ROW(1, 1)::whole = ROW(1, 1)::exact;
+
+-- Large operands take no quadratic time.
+SELECT isempty(spans - spans), spans @> spans, numbers @> numbers
+FROM (SELECT range_agg(int4range(2 * n, 2 * n + 1)), jsonb_agg(n) FROM generate_series(1, 20000) n) AS large(spans, numbers);

@@ -16,3 +16,4 @@ INSERT INTO account VALUES ('Ann@Example.com'), ('bob@example.com');
 INSERT INTO account VALUES ('ann@example.COM');
 SELECT email::text, email LIKE 'ann%', email ~ 'EXAMPLE', email = 'ann@example.com'::text FROM account WHERE email = 'ANN@example.com';
 SELECT max(email)::text, replace(min(email), 'EXAMPLE', 'x'), strpos(min(email), 'eX') FROM account;
+SELECT 'a'::citext ~<~ 'B'::citext, 'citext'::regtype::oid >= 16384, '{A}'::citext[] = '{a}';

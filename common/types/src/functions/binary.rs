@@ -59,7 +59,9 @@ fn bytes(registry: &mut Registry) {
         Ok(args[0].as_bytes().iter().rev().copied().collect::<Vec<_>>().into())
     });
     fn trim(args: &[Value], left: bool, right: bool) -> Result<Value> {
-        let unwanted = |byte: &&u8| args[1].as_bytes().contains(byte);
+        let mut listed = [false; 256];
+        args[1].as_bytes().iter().for_each(|&byte| listed[usize::from(byte)] = true);
+        let unwanted = |byte: &&u8| listed[usize::from(**byte)];
         let bytes = args[0].as_bytes();
         let bytes = &bytes[if left { bytes.iter().take_while(unwanted).count() } else { 0 }..];
         Ok(bytes[..bytes.len() - if right { bytes.iter().rev().take_while(unwanted).count() } else { 0 }].into())

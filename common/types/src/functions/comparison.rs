@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{FLOATS, INTEGERS};
 use crate::datetime::{self, SECOND};
 use crate::registry::Scalar;
-use crate::{Call, Comparison, Registry, Value, oid};
+use crate::{Call, Comparison, Registry, Result, Type, Value, format_type, oid};
 
 /// The types whose values are ordered, with the prefix of the functions behind their operators.
 const ORDERED: &[(&str, &str)] = &[
@@ -45,7 +45,6 @@ const ORDERED: &[(&str, &str)] = &[
     ("anyenum", "enum_"),
     ("anyrange", "range_"),
     ("anymultirange", "multirange_"),
-    ("record", "record_"),
 ];
 
 /// Each operator, the suffix of its function, and a body that applies it to what `$order` gives.
@@ -59,7 +58,7 @@ macro_rules! operators {
             $symbol,
             $suffix,
             Comparison::$comparison,
-            (|call, args| Ok(Value::Bool(Comparison::$comparison.holds($order(call, args))))) as Scalar,
+            (|call, args| Ok(Value::Bool(Comparison::$comparison.holds($order(call, args)?)))) as Scalar,
         )),*]
     };
 }
@@ -70,6 +69,7 @@ pub(super) fn declare(registry: &mut Registry) {
         pairs.extend(family.iter().flat_map(|&left| family.iter().map(move |&right| (left, right))));
     }
     pairs.retain(|(left, right)| left != right);
+    pairs.push(("record", "record"));
     pairs.extend(ORDERED.iter().map(|&(name, _)| (name, name)));
     let extension = |name: &str| (name == "citext").then_some("citext");
 
@@ -86,7 +86,12 @@ pub(super) fn declare(registry: &mut Registry) {
         }
         if !equality {
             registry.define_for(&["text", "bpchar"], &format!("$ ~{symbol}~ $ -> bool"), body);
+            registry.define(&format!("citext ~{symbol}~ citext -> bool"), body).extension("citext");
         }
+    }
+    // The binder calls these in place of the operators where the rows' columns may not match.
+    for (_, suffix, _, body) in operators!(by_columns) {
+        registry.define(&format!("record_{suffix}(record, record) -> bool"), body);
     }
     for (symbol, _, _, body) in operators!(by_instant) {
         registry.define(&format!("date {symbol} timestamp -> bool; timestamp {symbol} date -> bool"), body);
@@ -96,17 +101,38 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.define("record *= record -> bool", |_, args| Ok(args[0].identical(&args[1]).into()));
     registry.define("record *<> record -> bool", |_, args| Ok((!args[0].identical(&args[1])).into()));
     registry.define_for(&["bool", "int4", "int8", "float4", "float8", "oid"], "bt$cmp($, $) -> int4", |call, args| {
-        Ok(Value::Int(by_value(call, args) as i64))
+        Ok(Value::Int(by_value(call, args)? as i64))
     });
 }
 
 #[inline]
-fn by_value(_: &Call, args: &[Value]) -> Ordering {
-    args[0].cmp(&args[1])
+fn by_value(_: &Call, args: &[Value]) -> Result<Ordering> {
+    Ok(args[0].cmp(&args[1]))
+}
+
+/// A mismatch between two rows is an error only once the comparison gets that far.
+fn by_columns(call: &Call, args: &[Value]) -> Result<Ordering> {
+    let (left, right) = (args[0].as_record(), args[1].as_record());
+    for (index, pair) in left.fields.iter().zip(right.fields.iter()).enumerate() {
+        if pair.0.ty.oid != pair.1.ty.oid {
+            let [left, right] = [pair.0, pair.1].map(|field| format_type(Type::of(field.ty.oid), call.env));
+            bail!(
+                DATATYPE_MISMATCH,
+                "cannot compare dissimilar column types {left} and {right} at record column {}",
+                index + 1
+            );
+        } else if left.values[index] != right.values[index] {
+            return Ok(left.values[index].cmp(&right.values[index]));
+        }
+    }
+    if left.values.len() != right.values.len() {
+        bail!(DATATYPE_MISMATCH, "cannot compare record types with different numbers of columns");
+    }
+    Ok(Ordering::Equal)
 }
 
 /// Compares dates and timestamps of different types, also where one is out of the other's range.
-fn by_instant(call: &Call, args: &[Value]) -> Ordering {
+fn by_instant(call: &Call, args: &[Value]) -> Result<Ordering> {
     let zoned = call.arg_types.iter().any(|ty| ty.oid == oid::TIMESTAMPTZ);
     let position = |index: usize| {
         let local = match args[index] {
@@ -120,5 +146,5 @@ fn by_instant(call: &Call, args: &[Value]) -> Ordering {
         }
         local - i128::from(call.env.formats().time_zone.offset_for_local(local)) * i128::from(SECOND)
     };
-    position(0).cmp(&position(1))
+    Ok(position(0).cmp(&position(1)))
 }

@@ -94,7 +94,10 @@ fn relations(registry: &mut Registry) {
     }
     fn contains(whole: &Value, part: &Value) -> Result<Value> {
         let whole = spans(whole);
-        Ok(spans(part).iter().all(|part| whole.iter().any(|span| span.0 <= part.0 && part.1 <= span.1)).into())
+        Ok(spans(part)
+            .iter()
+            .all(|part| overlapping(&whole, part).any(|span| span.0 <= part.0 && part.1 <= span.1))
+            .into())
     }
     fn has(whole: &Value, element: &Value) -> Result<Value> {
         let point = Bound::lower(element.clone(), true);
@@ -148,11 +151,7 @@ fn set_operations(registry: &mut Registry) {
         result(args, intersection(&args[0], &args[1]), "intersection")
     });
     registry.define_for(&short, "any$ - any$ -> any$; $_minus(any$, any$) -> any$", |_, args| {
-        result(
-            args,
-            spans(&args[1]).into_iter().fold(spans(&args[0]).into_iter().cloned().collect(), without),
-            "difference",
-        )
+        result(args, difference(&args[0], &args[1]), "difference")
     });
     registry.define(
         "range_merge(anyrange, anyrange) -> anyrange; range_merge(anymultirange) -> anyrange",
@@ -163,10 +162,16 @@ fn set_operations(registry: &mut Registry) {
     );
 }
 
+/// Those of the ordered spans that share a point with another.
+fn overlapping<'a>(spans: &[Span<'a>], other: Span) -> impl Iterator<Item = Span<'a>> {
+    spans[spans.partition_point(|span| span.1 < other.0)..].iter().copied().take_while(|span| span.0 <= other.1)
+}
+
 fn intersection(left: &Value, right: &Value) -> Vec<(Bound, Bound)> {
     let right = spans(right);
-    let pairs = spans(left).into_iter().flat_map(|a| right.iter().map(move |b| ((&a.0).max(&b.0), (&a.1).min(&b.1))));
-    pairs.filter(|(lower, upper)| lower <= upper).map(|(lower, upper)| (lower.clone(), upper.clone())).collect()
+    let pairs =
+        spans(left).into_iter().flat_map(|a| overlapping(&right, a).map(move |b| ((&a.0).max(&b.0), (&a.1).min(&b.1))));
+    pairs.map(|(lower, upper)| (lower.clone(), upper.clone())).collect()
 }
 
 /// What two ranges, or two multiranges, have in common.
@@ -175,12 +180,17 @@ pub(super) fn common_part(left: &Value, right: &Value) -> Value {
     if matches!(left, Value::Array(_)) { multirange_of(spans) } else { Range { bounds: spans.pop() }.into() }
 }
 
-fn without(spans: Vec<(Bound, Bound)>, (start, end): Span) -> Vec<(Bound, Bound)> {
-    let pieces = spans.into_iter().flat_map(|(lower, upper)| {
-        let before = (lower < *start).then(|| (lower.clone(), upper.clone().min(start.complement())));
-        [before, (upper > *end).then(|| (lower.max(end.complement()), upper))]
-    });
-    pieces.flatten().collect()
+fn difference(left: &Value, right: &Value) -> Vec<(Bound, Bound)> {
+    let (holes, mut pieces) = (spans(right), Vec::new());
+    for span in spans(left) {
+        let mut start = Some(span.0.clone());
+        for hole in overlapping(&holes, span) {
+            pieces.extend(start.filter(|start| *start < hole.0).map(|start| (start, hole.0.complement())));
+            start = (hole.1 < span.1).then(|| hole.1.complement());
+        }
+        pieces.extend(start.map(|start| (start, span.1.clone())));
+    }
+    pieces
 }
 
 struct Union(Option<Vec<(Bound, Bound)>>);

@@ -156,9 +156,15 @@ impl Json {
     }
 
     fn contains_nested(&self, other: &Json) -> bool {
+        const WORTH_HASHING: usize = 16;
         match (self, other) {
             (Json::Object(_), Json::Object(wanted)) => {
                 wanted.iter().all(|(key, wanted)| self.get(key).is_some_and(|own| own.contains_nested(wanted)))
+            }
+            (Json::Array(own), Json::Array(wanted)) if wanted.len() > WORTH_HASHING => {
+                let exact: foldhash::HashSet<&Json> = own.iter().collect();
+                let within = |wanted: &Json| !wanted.is_scalar() && own.iter().any(|own| own.contains_nested(wanted));
+                wanted.iter().all(|wanted| exact.contains(wanted) || within(wanted))
             }
             (Json::Array(own), Json::Array(wanted)) => {
                 wanted.iter().all(|wanted| own.iter().any(|own| own.contains_nested(wanted)))

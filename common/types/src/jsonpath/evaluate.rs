@@ -93,6 +93,7 @@ impl Scope<'_> {
     }
 
     fn evaluate(self, expr: &Expr, found: &mut Found) -> Result<()> {
+        self.query.env.check_interrupts()?;
         let item = match &expr.head {
             Head::Root => self.query.root.clone().into(),
             Head::Current => self.current.expect("the parser allows @ only in a filter").clone(),

@@ -16,8 +16,9 @@ use crate::regex::Options;
 use crate::{Comparison, Json, Result};
 
 const CACHED_PER_THREAD: usize = 16;
-/// No expression nests deeper, so walking one by recursion is safe.
+/// Together these bound how deeply an expression nests, so walking one by recursion is safe.
 const MAX_DEPTH: usize = 200;
+const MAX_OPERATORS: usize = 500;
 
 pub(crate) fn normalize(text: &str) -> Result<String> {
     Ok(parse::path(text)?.to_string())

@@ -1,7 +1,7 @@
 //! Parses a path by recursive descent.
 
 use super::tokens::{Token, syntax_error, tokenize};
-use super::{COMPARISONS, Expr, Head, MAX_DEPTH, Path, Predicate, Step, regex_options};
+use super::{COMPARISONS, Expr, Head, MAX_DEPTH, MAX_OPERATORS, Path, Predicate, Step, regex_options};
 use crate::regex::Regex;
 use crate::{Error, Json, Result};
 
@@ -29,7 +29,8 @@ const METHODS: [(&str, usize); 19] = [
 ];
 
 pub(super) fn path(text: &str) -> Result<Path> {
-    let mut parser = Parser { tokens: tokenize(text)?, next: 0, depth: 0, in_filter: false, in_subscript: false };
+    let mut parser =
+        Parser { tokens: tokenize(text)?, next: 0, depth: 0, operators: 0, in_filter: false, in_subscript: false };
     if parser.tokens.is_empty() {
         return Err(Error::syntax("jsonpath", text));
     }
@@ -42,6 +43,7 @@ struct Parser<'a> {
     tokens: Vec<(Token, &'a str)>,
     next: usize,
     depth: usize,
+    operators: usize,
     in_filter: bool,
     in_subscript: bool,
 }
@@ -121,9 +123,12 @@ impl Parser<'_> {
 
     /// Operands joined from the left by any of `symbols`.
     fn chain(&mut self, symbols: &[&str], operand: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
-        let (depth, mut left) = (self.depth, operand(self)?);
+        let mut left = operand(self)?;
         while let Some(&symbol) = symbols.iter().find(|symbol| self.eat(symbol)) {
-            self.deepen()?;
+            self.operators += 1;
+            if self.operators > MAX_OPERATORS {
+                return Err(Error::too_deep());
+            }
             let right = operand(self)?;
             left = match symbol {
                 "||" => Predicate::Or(Box::new([self.predicate(left)?, self.predicate(right)?])).into(),
@@ -132,7 +137,6 @@ impl Parser<'_> {
                     .into(),
             };
         }
-        self.depth = depth;
         Ok(left)
     }
 

@@ -67,7 +67,11 @@ impl Numeric {
     pub(crate) fn from_parts(coefficient: BigInt, scale: i64) -> Result<Numeric> {
         // Three bits make less than a digit, so this spares nearly every number the exact count.
         let may_overflow = !coefficient.is_zero() && coefficient.bits() as i64 / 3 + 1 - scale > MAX_INTEGER_DIGITS;
-        if scale > MAX_SCALE || (may_overflow && digit_count(&coefficient) - scale > MAX_INTEGER_DIGITS) {
+        let must_overflow = may_overflow && coefficient.bits() as i64 / 4 - scale > MAX_INTEGER_DIGITS;
+        if scale > MAX_SCALE
+            || must_overflow
+            || (may_overflow && digit_count(&coefficient) - scale > MAX_INTEGER_DIGITS)
+        {
             return Err(overflow());
         }
         let coefficient =

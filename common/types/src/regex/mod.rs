@@ -17,7 +17,7 @@ use self::syntax::Tree;
 use crate::{Error, Result};
 
 const CACHED_PER_THREAD: usize = 32;
-const MAX_BACKTRACKS: usize = 10_000_000;
+const MAX_BACKTRACKS: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Options {

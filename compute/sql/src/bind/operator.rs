@@ -67,11 +67,24 @@ impl Binder<'_> {
         let (args, polymorphic) =
             self.convert_arguments(operands.into_iter().zip(function.args.iter().copied()).collect())?;
         self.check_comparable(function, args[0].ty().oid)?;
+        let function = self.checking_columns(function, &args)?.unwrap_or(function);
         Ok(Call::new(
             Callee::Builtin(Builtin(function)),
             args,
             Type::of(polymorphic.resolve(self.env, function.returns)?),
         ))
+    }
+
+    /// The function that compares two rows whose columns are known to differ, and fails where they do.
+    fn checking_columns(&self, operator: &Function, args: &[Expr]) -> Result<Option<&'static Function>> {
+        let Some(comparison) = operator.comparison.filter(|_| operator.args[0] == oid::RECORD) else { return Ok(None) };
+        let Some((left, right)) = self.shape(&args[0])?.zip(self.shape(&args[1])?) else { return Ok(None) };
+        let column = |field: &tarn_types::Field| if field.ty.oid == oid::UNKNOWN { oid::TEXT } else { field.ty.oid };
+        if left.iter().map(column).eq(right.iter().map(column)) {
+            return Ok(None);
+        }
+        let suffix = ["eq", "ne", "lt", "le", "gt", "ge"][comparison as usize];
+        Ok(registry().by_signature(&format!("record_{suffix}(record,record)")))
     }
 
     /// Arrays and records have comparisons for any content, but some content has none.
@@ -140,7 +153,7 @@ impl Binder<'_> {
         }
     }
 
-    fn quantified(&mut self, name: &str, left: Expr, array: Expr, all: bool) -> Result<Expr> {
+    pub(super) fn quantified(&mut self, name: &str, left: Expr, array: Expr, all: bool) -> Result<Expr> {
         let element = match array.ty().oid {
             oid::UNKNOWN => Some(oid::UNKNOWN),
             array => self.env.element_type(array),

@@ -34,6 +34,7 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.define("pg_char_to_encoding(name) -> int4", |_, args| {
         Ok(encoding(args[0].as_str()).map_or(-1, |(number, _)| number).into())
     });
+    registry.define("getdatabaseencoding() -> name", |_, _| Ok("UTF8".into())).stable();
     registry.define("unistr(text) -> text", |_, args| unescape(args[0].as_str()).map(Value::from));
     registry.define("normalize(text, text = 'NFC') -> text", |_, args| normalize(args).map(Value::from));
     registry.define("is_normalized(text, text = 'NFC') -> bool", |_, args| {

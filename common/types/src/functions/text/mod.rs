@@ -174,7 +174,8 @@ fn cutting(registry: &mut Registry) {
     });
     fn unwanted(args: &[Value]) -> impl Fn(char) -> bool {
         let characters = args.get(1).map_or(" ", Value::as_str);
-        move |c| characters.contains(c)
+        let many: Option<foldhash::HashSet<char>> = (characters.len() > 64).then(|| characters.chars().collect());
+        move |c| many.as_ref().map_or_else(|| characters.contains(c), |many| many.contains(&c))
     }
     let optional = ["", ", text"];
     registry.define_for(&optional, "btrim(text$) -> text", |_, args| {
