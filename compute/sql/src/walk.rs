@@ -171,7 +171,9 @@ walk_fields! {
     Select { from, filter, grouping, having, windows, targets, distinct, locks }
     SetInput { query, values }
     SetOperation { left, right }
-    Cte { id, query }
+    Cte { id, query, traversal }
+    Traversal { cycle }
+    Cycle { goes_on }
     TableFunction { expr }
     Join { left, right, on }
     Modify { target, from, filter, cursor, actions, on_conflict, returning }

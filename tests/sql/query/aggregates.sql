@@ -29,3 +29,9 @@ SELECT count(DISTINCT scattered), sum(DISTINCT n) FROM wide;
 SELECT sum(moving) FROM (SELECT sum(scattered) OVER (ORDER BY n ROWS 2 PRECEDING) AS moving FROM wide) w;
 SELECT count(*) FROM (SELECT n FROM wide EXCEPT SELECT scattered FROM wide) rest;
 SELECT n FROM wide ORDER BY scattered DESC, n LIMIT 3 OFFSET 2;
+
+SELECT unnest(ARRAY[3, 1, 2]) ORDER BY 1;
+SELECT DISTINCT ON (region) region, generate_series(1, 2) FROM sale WHERE region > '' ORDER BY region;
+SELECT rank(sum(day)) WITHIN GROUP (ORDER BY day) FROM sale;
+SELECT 'a' COLLATE "C" < 'b' COLLATE "POSIX";
+SELECT sum(rest), sum(mean), sum(counted) FROM (SELECT sum(n) OVER w AS rest, avg(nullif(n % 5, 0)) OVER w AS mean, count(*) OVER w AS counted FROM wide WINDOW w AS (ORDER BY n ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)) w;

@@ -36,3 +36,4 @@ DELETE FROM item WHERE id > 100;
 SELECT count(*) FROM item WHERE a > 8;
 SELECT count(*) FROM item WHERE tags @> '{fresh}';
 SELECT id FROM item WHERE upper(b) = 'W2' AND NOT done ORDER BY 1;
+CREATE INDEX ON item ((a || '-' || b));

@@ -38,3 +38,8 @@ WITH RECURSIVE walk(n, path) AS (SELECT 1, ARRAY[1] UNION ALL SELECT c.id, path 
 WITH RECURSIVE endless(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM endless) SELECT * FROM endless LIMIT 3;
 WITH RECURSIVE ring(n) AS (SELECT 0 UNION SELECT (n + 1) % 3 FROM ring) SELECT count(*) FROM ring;
 WITH twice AS (SELECT id FROM city WHERE id < 3) SELECT * FROM twice a, twice b ORDER BY 1, 2;
+WITH RECURSIVE ring(n) AS (SELECT 0 UNION ALL SELECT (n + 1) % 3 FROM ring) SEARCH BREADTH FIRST BY n SET place CYCLE n SET again USING trail SELECT * FROM ring ORDER BY place;
+CREATE VIEW descent AS WITH RECURSIVE tree(n) AS (SELECT 1 UNION ALL SELECT 2 * n + side FROM tree, generate_series(0, 1) side WHERE n < 4) SEARCH DEPTH FIRST BY n SET place CYCLE n SET again TO 'y' DEFAULT 'n' USING trail SELECT n, again FROM tree ORDER BY place;
+SELECT * FROM descent;
+SELECT pg_get_viewdef('descent');
+SELECT count(*) FILTER (WHERE n = ANY (list)), count(*) FILTER (WHERE n <> ALL (list)), count(n = ANY (list || NULL::int)) FROM generate_series(1, 60) n, (SELECT array_agg(3 * m) AS list FROM generate_series(1, 30) m) l;

@@ -31,6 +31,7 @@ pub struct Frame<'p> {
     pub working: Vec<(Slot, RowBuffer)>,
     pub transitions: Option<Rc<Transitions>>,
     pub changes: Changes,
+    pub(super) lists: super::lists::Lists,
     /// Present under EXPLAIN ANALYZE.
     pub meters: Option<Meters>,
 }

@@ -3,6 +3,7 @@
 mod cast;
 mod composite;
 mod frame;
+mod lists;
 mod subplan;
 
 use std::borrow::Cow;
@@ -135,6 +136,12 @@ fn compute_rare(expr: &Expr, cx: &Context, frame: &mut Frame) -> Result<Value> {
         Expr::Quantified { call, all } => {
             let (left, array) = (eval(&call.args[0], cx, frame)?, eval(&call.args[1], cx, frame)?);
             let Some(array) = array.non_null() else { return Ok(Value::Null) };
+            if let (Value::Array(array), Some(comparison)) = (array, call.comparison())
+                && comparison == if *all { Comparison::NotEqual } else { Comparison::Equal }
+                && let Some(found) = frame.lists.find(&left, array)
+            {
+                return Ok(found.map(|found| found != *all).into());
+            }
             let one = |element: &Value| match call.comparison() {
                 Some(comparison) => Ok(compare(comparison, &left, element)),
                 None => apply(call, &[left.clone(), element.clone()], cx, frame),

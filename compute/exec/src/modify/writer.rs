@@ -181,6 +181,7 @@ impl Writer {
         let removal = RowChange { new: None, ..from };
         let arrival =
             RowChange { table: to, id: cx.transaction.allocate_row_ids(to.storage, 1)?, old: None, new: Some(row) };
+        cx.session.database_state().moved_rows.note(from.table.storage, from.id);
         self.write(cx, removal, changes)?;
         self.write(cx, arrival, changes)?;
         self.queue_referred(cx, from, changes);

@@ -49,6 +49,12 @@ pub fn lock_row(
             Locked::Own { row: value.map(|bytes| table::decode(cx, table, &bytes)).transpose()?, by_this_command }
         }
         LockedRow::Changed(bytes) if is_read_committed => Locked::Newer(table::decode(cx, table, &bytes)?),
+        LockedRow::Deleted if cx.session.database_state().moved_rows.may_include(table.storage, id) => {
+            bail!(
+                SERIALIZATION_FAILURE,
+                "tuple to be locked was already moved to another partition due to concurrent update"
+            )
+        }
         LockedRow::Deleted if is_read_committed => Locked::Gone,
         LockedRow::Changed(bytes) => {
             // FOR KEY SHARE does not mind a change that leaves the keys alone.

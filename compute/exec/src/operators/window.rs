@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use tarn_sql::catalog::Volatility;
 use tarn_sql::expr::{Expr, Slot};
+use tarn_sql::planner::volatility;
 use tarn_sql::query::{Aggregate, Window};
 use tarn_types::{Accumulator, Body, Registry, Result, Value};
 
@@ -52,7 +54,7 @@ pub fn declare_window_functions(registry: &mut Registry) {
     }
 }
 
-/// An aggregate over a range of rows, which can go on if the next frame only adds to that range.
+/// An aggregate over a range of rows, which can often be made into that over the next frame.
 struct Running {
     accumulator: Box<dyn Accumulator>,
     rows: Range<usize>,
@@ -187,24 +189,34 @@ impl<'p> Windows<'p> {
     ) -> Result<Value> {
         let [first, own, after] = partition.frame(self.window, &self.offsets, cx, frame)?;
         let is_whole = own.is_empty() && after.is_empty();
-        let earlier = self.running[number]
-            .take()
-            .filter(|earlier| earlier.rows.start == first.start && earlier.rows.end <= first.end);
-        let mut running = earlier.unwrap_or_else(|| Running {
-            accumulator: accumulator(call, cx),
-            rows: first.start..first.start,
-            result: None,
-        });
-        let mut arguments = Vec::new();
-        for index in (running.rows.end..first.end).chain(own).chain(after) {
+        let (earlier, mut arguments) = (self.running[number].take(), Vec::new());
+        let mut read = |index, arguments: &mut Vec<Value>| {
             check()?;
             self.visit(partition, index, frame)?;
-            if passes(&call.filter, cx, frame)? {
-                eval_into(&call.call.args, cx, frame, &mut arguments)?;
-                if !is_skipped(call, &arguments) {
-                    running.accumulator.update(&call_of(call, cx), &arguments)?;
-                    running.result = None;
-                }
+            if !passes(&call.filter, cx, frame)? {
+                return Ok(false);
+            }
+            eval_into(&call.call.args, cx, frame, arguments).map(|()| !is_skipped(call, arguments))
+        };
+        let is_repeatable = || {
+            call.call.args.iter().chain(&call.filter).all(|expr| volatility(expr, &cx.catalog) == Volatility::Immutable)
+        };
+        let mut earlier = earlier.filter(|earlier| {
+            earlier.rows.end <= first.end
+                && (earlier.rows.start == first.start || earlier.rows.contains(&first.start) && is_repeatable())
+        });
+        while let Some(running) = earlier.as_mut().filter(|running| running.rows.start < first.start) {
+            (running.rows.start, running.result) = (running.rows.start + 1, None);
+            if read(running.rows.start - 1, &mut arguments)? && !running.accumulator.retract(&arguments) {
+                earlier = None;
+            }
+        }
+        let fresh = || Running { accumulator: accumulator(call, cx), rows: first.start..first.start, result: None };
+        let mut running = earlier.unwrap_or_else(fresh);
+        for index in (running.rows.end..first.end).chain(own).chain(after) {
+            if read(index, &mut arguments)? {
+                running.accumulator.update(&call_of(call, cx), &arguments)?;
+                running.result = None;
             }
         }
         let result = running.result.map_or_else(|| running.accumulator.finish(&call_of(call, cx)), Ok)?;

@@ -202,11 +202,3 @@ fn as_written(expr: &Expr) -> &Expr {
         other => other,
     }
 }
-
-/// An expression without the conversions that its context added.
-fn as_written(expr: &Expr) -> &Expr {
-    match expr {
-        Expr::Cast(cast) if !cast.written => as_written(&cast.input),
-        other => other,
-    }
-}

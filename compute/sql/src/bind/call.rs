@@ -322,7 +322,6 @@ impl<'a> Binder<'a> {
             });
         }
         check_collations(&args)?;
-        super::coerce::check_collations(args.iter())?;
         Ok((args, polymorphic))
     }
 

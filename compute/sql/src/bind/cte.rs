@@ -1,14 +1,14 @@
 //! WITH, and the scope that each query opens.
 
 use arcstr::ArcStr;
-use tarn_types::{Error, Result, Type, bail, err, format_type, oid};
+use tarn_types::{Result, Type, bail, err, format_type, oid};
 
 use super::Binder;
 use super::scope::Level;
 use super::select::Unknowns;
 use crate::ast::{self, CteMaterialize, Locate, NodeEnum, NodeExt};
 use crate::expr::Slot;
-use crate::query::{Body, Command, Cte, Output, Query, SourceKind};
+use crate::query::{Body, Command, Cte, Output, Query, SourceKind, Traversal};
 
 /// The CTEs in scope, outermost first.
 #[derive(Default)]
@@ -25,6 +25,7 @@ struct Visible {
     name: ArcStr,
     id: Slot,
     aliases: Vec<ArcStr>,
+    traversal: Traversal,
     state: State,
     references: u32,
 }
@@ -81,9 +82,7 @@ impl Binder<'_> {
                 return Err(err!(DUPLICATE_ALIAS, "WITH query name \"{}\" specified more than once", node.ctename)
                     .at(node.location));
             }
-            if node.search_clause.is_some() || node.cycle_clause.is_some() {
-                return Err(Error::unsupported("SEARCH or CYCLE in WITH").at(node.location));
-            }
+            let traversal = self.traversal(node).at(node.location)?;
             let query = (!with.recursive).then(|| self.query(node.ctequery.required()?, Unknowns::Text)).transpose()?;
             let (id, aliases) =
                 (self.new_slot(), ast::names(&node.aliascolnames).into_iter().map(ArcStr::from).collect());
@@ -91,6 +90,7 @@ impl Binder<'_> {
                 name: node.ctename.as_str().into(),
                 id,
                 aliases,
+                traversal,
                 state: State::Waiting,
                 references: 0,
             });
@@ -160,15 +160,23 @@ impl Binder<'_> {
             .iter_mut()
             .filter(|column| column.ty.oid == oid::UNKNOWN)
             .for_each(|column| column.ty = Type::of(oid::TEXT));
+        let added = self.traversal_columns(&self.ctes.scope[index].traversal.clone(), &columns)?;
+        columns.extend(added);
         self.ctes.scope[index].state = State::Recursing(columns);
         Ok(())
     }
 
-    fn finish_cte(&mut self, index: usize, node: &ast::CommonTableExpr, query: Query) -> Result<Cte> {
+    fn finish_cte(&mut self, index: usize, node: &ast::CommonTableExpr, mut query: Query) -> Result<Cte> {
         let visible = &self.ctes.scope[index];
         let recursive = visible.references > 0;
         if let (true, State::Recursing(initial)) = (recursive, &visible.state) {
             self.check_recursive(&visible.name, initial, &query)?;
+        }
+        let (mut traversal, own) = (visible.traversal.clone(), visible.renamed(&query.columns)?);
+        match traversal == Traversal::default() {
+            true => {}
+            false if recursive => self.add_traversal(&mut traversal, &mut query, &own)?,
+            false => bail!(SYNTAX_ERROR, "WITH query is not recursive"),
         }
         if query.command() != Command::Select && self.depth() > 1 {
             bail!(FEATURE_NOT_SUPPORTED, "WITH clause containing a data-modifying statement must be at the top level");
@@ -182,7 +190,7 @@ impl Binder<'_> {
             _ => None,
         };
         let (name, aliases) = (visible.name.clone(), visible.aliases.clone());
-        Ok(Cte { id: visible.id, name, aliases, query, recursive, materialized, references: 0 })
+        Ok(Cte { id: visible.id, name, aliases, query, recursive, materialized, references: 0, traversal })
     }
 
     fn check_recursive(&self, name: &str, initial: &[Output], query: &Query) -> Result<()> {
@@ -246,6 +254,16 @@ impl Binder<'_> {
         };
         visible.references += 1;
         Ok(Some((SourceKind::Cte { id: visible.id, name: visible.name.clone(), working }, columns)))
+    }
+}
+
+impl Ctes {
+    /// How many of the last columns of a CTE come from SEARCH and CYCLE.
+    pub(super) fn added_columns(&self, id: Slot) -> usize {
+        let traversals = self.scope.iter().filter(|visible| visible.id == id).map(|visible| &visible.traversal);
+        traversals
+            .map(|traversal| usize::from(traversal.search.is_some()) + 2 * usize::from(traversal.cycle.is_some()))
+            .sum()
     }
 }
 

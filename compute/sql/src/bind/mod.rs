@@ -18,6 +18,7 @@ mod select;
 mod set_operation;
 mod sql_json;
 mod sublink;
+mod traversal;
 mod type_name;
 mod window;
 

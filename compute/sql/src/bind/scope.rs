@@ -135,6 +135,8 @@ pub(super) struct Entry {
     /// False for the inputs of a join, whose columns are reached through the join.
     pub columns_visible: bool,
     pub reach: Reach,
+    /// How many of the last columns `*` leaves out.
+    pub unlisted: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -173,7 +175,17 @@ pub(super) enum SlotKind {
 impl Entry {
     pub fn new(name: Option<ArcStr>, columns: Vec<ScopeColumn>, row: Option<Expr>) -> Self {
         let (schema, hidden_name, system) = (None, None, None);
-        Self { name, schema, hidden_name, columns, row, system, columns_visible: true, reach: Reach::Visible }
+        Self {
+            name,
+            schema,
+            hidden_name,
+            columns,
+            row,
+            system,
+            columns_visible: true,
+            reach: Reach::Visible,
+            unlisted: 0,
+        }
     }
 
     fn column(&self, name: &str) -> Result<Option<Expr>> {
@@ -188,6 +200,10 @@ impl Entry {
             }
             _ => Ok(None),
         }
+    }
+
+    fn listed(&self) -> &[ScopeColumn] {
+        &self.columns[..self.columns.len() - self.unlisted]
     }
 
     fn check_reach(&self) -> Result<()> {
@@ -268,6 +284,9 @@ impl Binder<'_> {
             source.columns.iter().map(|c| ScopeColumn { name: c.name.clone(), expr: c.expr(), origin: c.origin });
         let row = Expr::Column(source.row, Type::of(source.row_type));
         let mut entry = Entry::new(Some(source.name.clone()), columns.collect(), Some(row));
+        if let crate::query::SourceKind::Cte { id, working: true, .. } = source.kind {
+            entry.unlisted = self.ctes.added_columns(id);
+        }
         if let Some(relation) = source.relation().and_then(|oid| self.env.catalog().find_relation(oid)) {
             match source.aliased {
                 true => entry.hidden_name = Some(relation.name.clone()),
@@ -439,10 +458,10 @@ impl Binder<'_> {
             if visible.peek().is_none() {
                 bail!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid");
             }
-            return Ok(visible.flat_map(|entry| entry.columns.iter().cloned()).collect());
+            return Ok(visible.flat_map(Entry::listed).cloned().collect());
         }
         match self.entry(qualifier) {
-            Ok(entry) => Ok(entry.columns.clone()),
+            Ok(entry) => Ok(entry.listed().to_vec()),
             Err(_) => {
                 let record = self.resolve_name(qualifier, true)?;
                 self.fields_of(record)

@@ -90,7 +90,7 @@ impl Planner<'_> {
         let (unrelated, related): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|expr| !self.reads(expr).intersects(&all));
         let (mut node, is_ordered) = match &members[..] {
-            [] => (Node::once(), true),
+            [] => (Node::once(), wanted.is_some()),
             [Member { optional: None, .. }] => self.part(members.remove(0).part, related, wanted)?,
             _ => {
                 let problem = self.problem(members, related, &all)?;

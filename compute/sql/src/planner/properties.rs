@@ -19,6 +19,19 @@ pub fn volatility(expr: &Expr, catalog: &Catalog) -> Volatility {
 
 fn own_volatility(expr: &Expr, catalog: &Catalog) -> Volatility {
     let of_call = |call: &Call| match call.callee {
+        // Joining text to a value of any type varies only as that value's text does.
+        Callee::Builtin(function) if function.name == "||" && function.args.contains(&tarn_types::oid::ANYNONARRAY) => {
+            if call.arg_types.iter().any(|ty| depends_on_settings(ty.oid, catalog)) {
+                Volatility::Stable
+            } else {
+                Volatility::Immutable
+            }
+        }
+        // Joining a string to something else is as stable as that thing's text form.
+        Callee::Builtin(function) if function.name == "||" && function.args.contains(&tarn_types::oid::ANYNONARRAY) => {
+            let is_stable = call.arg_types.iter().any(|ty| depends_on_settings(ty.oid, catalog));
+            if is_stable { Volatility::Stable } else { Volatility::Immutable }
+        }
         Callee::Builtin(function) => function.volatility.into(),
         Callee::Routine(oid) => catalog.find_routine(oid).map_or(Volatility::Volatile, |routine| routine.volatility),
     };

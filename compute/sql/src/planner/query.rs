@@ -92,14 +92,6 @@ impl Planner<'_> {
         }
         let is_key =
             |target: &Computed| keys.iter().any(|key| matches!(key.expr, Expr::Column(slot, _) if slot == target.slot));
-        // DISTINCT ON picks among the rows before set-returning functions multiply them, unless it sorts by one.
-        let postponed = !unique.is_empty() && !targets.iter().any(|target| is_key(target) && target.expr.returns_set());
-        if !postponed {
-            node = self.expand(node, targets.iter_mut().map(|target| &mut target.expr).collect());
-        }
-        if distinct == Distinct::All {
-            return Ok(sort(self.distinct(node, targets), keys, bound.to_vec()));
-        }
         // Whatever is not sorted by is computed last, and so only for the rows that are returned.
         let expands_late =
             !keys.is_empty() && !targets.iter().any(|target| is_key(target) && target.expr.returns_set());
@@ -125,9 +117,6 @@ impl Planner<'_> {
         if !unique.is_empty() {
             let (rows, cost) = (self.group_count(unique.iter(), node.rows), node.cost + 0.2 * node.rows);
             node = Node::new(Op::Unique { input: node, keys: unique }, rows, cost);
-        }
-        if postponed {
-            node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
         }
         node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
         Ok(project(node, late))

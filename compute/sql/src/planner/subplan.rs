@@ -63,11 +63,14 @@ impl Planner<'_> {
     }
 
     pub(super) fn cte(&mut self, cte: Cte) -> Result<()> {
-        let Cte { id, name, mut query, recursive, .. } = cte;
+        let Cte { id, name, mut query, recursive, traversal, .. } = cte;
         let slots: Vec<_> = query.columns.iter().map(|column| column.slot).collect();
         let modifies = query.command() != Command::Select;
         let mut root = match query.body {
-            Body::SetOperation(union) if recursive => {
+            Body::SetOperation(mut union) if recursive => {
+                if let (Some(cycle), Body::Select(step)) = (traversal.cycle, &mut union.right.query.body) {
+                    step.filter = Expr::all(step.filter.take().into_iter().chain([cycle.goes_on]).collect());
+                }
                 std::mem::take(&mut query.with).into_iter().try_for_each(|inner| self.cte(inner))?;
                 let (initial, step) = (self.set_input(union.left, &slots)?, self.set_input(union.right, &slots)?);
                 let (rows, cost) =

@@ -6,8 +6,7 @@ mod statistics;
 mod sum;
 
 use super::{FLOATS, INTEGERS, float};
-use crate::io::number::fit_integer;
-use crate::{Accumulator, Body, Call, Registry, Result, Value, oid};
+use crate::{Accumulator, Body, Call, Registry, Result, Value};
 
 /// The types that have `min` and `max`.
 const ORDERED: &[&str] = &[
@@ -62,9 +61,6 @@ pub(super) fn declare(registry: &mut Registry) {
     registry.declare("bool_or(bool) -> bool", greatest);
     registry.declare("any_value(anyelement) -> anyelement", folding!(|_, _, _| Ok(None)));
 
-    let integer_sum =
-        folding!(|_, sum, next| fit_integer(sum.as_int().checked_add(next.as_int()), oid::INT8).map(Some));
-    registry.declare_for(&[""], "sum(int2) -> int8; sum(int4) -> int8; sum(money) -> money", integer_sum);
     let float_sum =
         folding!(|call, sum, next| float::to_result(call, float::add(sum.as_float(), next.as_float())?).map(Some));
     registry.declare_for(FLOATS, "sum($) -> $", float_sum);
@@ -96,6 +92,11 @@ impl Accumulator for Count {
     fn update(&mut self, _: &Call, _: &[Value]) -> Result<()> {
         self.0 += 1;
         Ok(())
+    }
+
+    fn retract(&mut self, _: &[Value]) -> bool {
+        self.0 -= 1;
+        true
     }
 
     fn finish(&self, _: &Call) -> Result<Value> {

@@ -7,6 +7,11 @@ use crate::{Accumulator, Call, Interval, Numeric, Registry, Result, Value};
 pub(super) fn declare(registry: &mut Registry) {
     let exact = [INTEGERS, &["numeric"]].concat();
     registry.declare_for(&["int8", "numeric"], "sum($) -> numeric", starting::<Total<false>>());
+    registry.declare_for(
+        &[""],
+        "sum(int2) -> int8; sum(int4) -> int8; sum(money) -> money",
+        starting::<IntegerTotal>(),
+    );
     registry.declare_for(&exact, "avg($) -> numeric", starting::<Total<true>>());
     registry.declare("sum(interval) -> interval", starting::<IntervalTotal<false>>());
     registry.declare("avg(interval) -> interval", starting::<IntervalTotal<true>>());
@@ -24,6 +29,7 @@ struct Sum {
     coefficient: i128,
     scale: u16,
     others: Numeric,
+    has_others: bool,
 }
 
 impl Sum {
@@ -33,7 +39,7 @@ impl Sum {
             Some((coefficient, scale)) if scale == self.scale || self.count == 0 => {
                 (self.coefficient, self.scale) = (self.coefficient + i128::from(coefficient), scale);
             }
-            _ => self.others = term.add(&self.others)?,
+            _ => (self.others, self.has_others) = (term.add(&self.others)?, true),
         }
         self.count += 1;
         Ok(())
@@ -57,12 +63,44 @@ impl<const AVERAGE: bool> Accumulator for Total<AVERAGE> {
         with_numeric(&args[0], |term| self.0.add(term))
     }
 
+    fn retract(&mut self, args: &[Value]) -> bool {
+        let Some((coefficient, _)) = with_numeric(&args[0], Numeric::as_small).filter(|_| !self.0.has_others) else {
+            return false;
+        };
+        self.0.coefficient -= i128::from(coefficient);
+        self.0.count -= 1;
+        true
+    }
+
     fn finish(&self, _: &Call) -> Result<Value> {
         match self.0.count {
             0 => Ok(Value::Null),
             count if AVERAGE => self.0.total()?.div(&count.into()).map(Value::from),
             _ => self.0.total().map(Value::from),
         }
+    }
+}
+
+#[derive(Default)]
+struct IntegerTotal {
+    count: i64,
+    sum: i128,
+}
+
+impl Accumulator for IntegerTotal {
+    fn update(&mut self, _: &Call, args: &[Value]) -> Result<()> {
+        (self.count, self.sum) = (self.count + 1, self.sum + i128::from(args[0].as_int()));
+        Ok(())
+    }
+
+    fn retract(&mut self, args: &[Value]) -> bool {
+        (self.count, self.sum) = (self.count - 1, self.sum - i128::from(args[0].as_int()));
+        true
+    }
+
+    fn finish(&self, _: &Call) -> Result<Value> {
+        let sum = i64::try_from(self.sum).map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"))?;
+        Ok((self.count > 0).then_some(sum).into())
     }
 }
 
