@@ -20,12 +20,15 @@ test: build-tools test-tools
 bench: build test-tools
 	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
 
-lint: build-tools
+lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	"$(TARN_TEST_TOOLS)/python/bin/ruff" check --no-cache .
+	"$(TARN_TEST_TOOLS)/python/bin/shellcheck" .ci/run $$(find tools -maxdepth 1 -type f)
 
 build-tools:
 	@tools/install-build-tools
 
 test-tools:
 	@tools/install-test-tools "$(TARN_TEST_TOOLS)"
+	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python"

@@ -1,4 +1,4 @@
-//! PostgreSQL's own client programs, unmodified.
+//! PostgreSQL's own client programs and an ORM, unmodified.
 
 use std::fs;
 
@@ -66,4 +66,12 @@ fn psql_shows_an_errors_state_detail_and_position() {
     ] {
         assert!(errors.contains(part), "{part} is not in:\n{errors}");
     }
+}
+
+#[test]
+fn sqlalchemy_and_alembic_run_an_application() {
+    let tarn = Tarn::start();
+    let mut python = std::process::Command::new(crate::harness::tool("../python/bin/python"));
+    python.env_clear().arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/orm/library.py")).arg(tarn.url("postgres"));
+    assert_eq!(stdout_of(&mut python), "ok\n");
 }
