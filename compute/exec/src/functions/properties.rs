@@ -217,7 +217,7 @@ fn index_method_property(_: &Context, _: &Call, args: &[Value]) -> Result<Value>
     Ok(Value::from(method.and_then(|method| match args[1].as_str().to_ascii_lowercase().as_str() {
         "can_order" | "can_unique" | "can_include" => Some(method == IndexMethod::Btree),
         "can_multi_col" => Some(method != IndexMethod::Hash),
-        "can_exclude" => Some(false),
+        "can_exclude" => Some(!matches!(method, IndexMethod::Gin | IndexMethod::Brin)),
         _ => None,
     })))
 }

@@ -21,6 +21,12 @@ pub fn index_in<'t>(cx: &Context, table: &'t Relation, original: Oid) -> Option<
 pub fn find_conflict(cx: &Context, table: &Relation, arbiters: &[&Index], row: &[Value]) -> Result<Option<RowId>> {
     let before = cx.transaction.savepoint()?;
     for index in arbiters {
+        if !index.exclusions.is_empty()
+            && let Some(other) = table::find_excluding(cx, table, index, RowId(0), row)?
+        {
+            cx.transaction.rollback_to(before);
+            return Ok(Some(other));
+        }
         for entry in table::entries(cx, index, RowId(0), row)?.into_iter().filter(table::Entry::is_exclusive) {
             cx.transaction.lock_key(Some(table.oid), &entry.key)?;
             if let Some(value) = cx.transaction.get_latest(&entry.key)? {

@@ -1,16 +1,19 @@
 //! What is left to do once a statement has changed all its rows.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 
 use tarn_format::RowId;
-use tarn_sql::catalog::{Timing, TriggerEvent};
+use tarn_sql::catalog::{Constraint, Relation, Timing, TriggerEvent};
 use tarn_types::{Oid, Result, Value};
 
 use super::foreign_key;
 use super::trigger::{Occasion, Transitions};
 use crate::context::{Context, check};
 use crate::table::{self, IndexCursor};
+
+const LONG_QUEUE: usize = 1000;
 
 #[derive(Clone)]
 pub struct Event {
@@ -26,8 +29,8 @@ pub struct Event {
 pub enum Work {
     /// The row must have no twin under a deferrable unique constraint.
     Unique(RowId),
-    /// The row's foreign key must refer to something.
-    Refers(RowId),
+    /// The foreign key of each of these rows must refer to something.
+    Refers(Range<u64>),
     /// A key that may be referred to is gone, or has become another.
     Referred {
         old: Box<[Value]>,
@@ -54,6 +57,23 @@ pub struct Changes {
 }
 
 impl Changes {
+    /// In a long queue a row joins the event of the row before it, so that a bulk load needs no memory for its checks.
+    pub(super) fn queue_reference(&mut self, table: &Relation, constraint: &Constraint, id: RowId) {
+        let reach = if self.events.len() < LONG_QUEUE { 0 } else { table.constraints.len() };
+        match self.events.iter_mut().rev().take(reach).find(|event| event.cause == constraint.oid) {
+            Some(Event { work: Work::Refers(ids), .. }) if ids.end == id.0 => ids.end += 1,
+            _ => {
+                let work = Work::Refers(id.0..id.0 + 1);
+                self.events.push_back(Event {
+                    table: table.oid,
+                    cause: constraint.oid,
+                    timing: constraint.timing,
+                    work,
+                });
+            }
+        }
+    }
+
     /// Works off the events, and those that they cause. The deferred ones are handed to the transaction.
     pub fn settle(&mut self, cx: &Context) -> Result<()> {
         while !self.events.is_empty() || !self.closing.is_empty() {
@@ -79,6 +99,9 @@ impl Changes {
                 else {
                     return Ok(());
                 };
+                if !index.exclusions.is_empty() {
+                    return table::check_exclusion(cx, table, index, *id, &row);
+                }
                 for entry in table::entries(cx, index, *id, &row)? {
                     let Some(key) = entry.unique_bytes.map(|length| &entry.key[..length]) else { continue };
                     // The lock is held until the commit, so of two transactions with the same key the later sees the other.
@@ -90,8 +113,11 @@ impl Changes {
                 }
                 Ok(())
             }
-            (Work::Refers(id), Some(constraint)) => table::fetch_latest(cx, table, *id)?
-                .map_or(Ok(()), |row| foreign_key::check_reference(cx, table, constraint, &row)),
+            (Work::Refers(ids), Some(constraint)) => ids.clone().try_for_each(|id| {
+                check()?;
+                let row = table::fetch_latest(cx, table, RowId(id))?;
+                row.map_or(Ok(()), |row| foreign_key::check_reference(cx, table, constraint, &row))
+            }),
             (Work::Referred { old, new }, Some(constraint)) => {
                 foreign_key::act(cx, table, constraint, old, new.as_deref(), self)
             }

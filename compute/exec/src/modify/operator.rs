@@ -78,15 +78,9 @@ struct Step<'a, 'p> {
 impl<'a, 'p> Step<'a, 'p> {
     fn run(&mut self) -> Result<bool> {
         let (plan, cx) = (self.plan, self.cx);
-        let (root, is_merge) = (&plan.target.table, plan.command == Command::Merge);
-        let place = match (plan.command, root.kind) {
-            (Command::Insert, _) => None,
-            (_, RelationKind::View) => {
-                let is_there = !is_merge || plan.target.columns.iter().any(|column| !self.frame[column.1].is_null());
-                is_there.then_some((root.oid, RowId(0)))
-            }
-            _ => self.frame.place(plan.target.row_id, plan.target.table_oid),
-        };
+        let root = &plan.target.table;
+        let place =
+            self.frame.place(plan.target.row_id, plan.target.table_oid).filter(|_| plan.command != Command::Insert);
         let Some((holder, id)) = place else { return self.unmatched() };
         let table = if holder == root.oid { root } else { cx.catalog.relation(holder)? };
         let has_source = plan.source_marker.is_none_or(|marker| !self.frame[marker].is_null());
@@ -194,8 +188,11 @@ impl<'a, 'p> Step<'a, 'p> {
         let (cx, table) = (self.cx, new.table);
         let arbiters: SmallVec<[_; 2]> = match &conflict.arbiters {
             Some(arbiters) => arbiters.iter().filter_map(|arbiter| index_in(cx, table, *arbiter)).collect(),
-            None => table.indexes.iter().filter(|index| index.unique).collect(),
+            None => table.indexes.iter().filter(|index| index.unique || !index.exclusions.is_empty()).collect(),
         };
+        if conflict.update.is_some() && arbiters.iter().any(|index| !index.exclusions.is_empty()) {
+            bail!(WRONG_OBJECT_TYPE, "ON CONFLICT DO UPDATE not supported with exclusion constraints");
+        }
         while let Some(id) = find_conflict(cx, table, &arbiters, new.row)? {
             let Some(action) = &conflict.update else {
                 if cx.transaction.isolation() != Isolation::ReadCommitted

@@ -28,6 +28,8 @@ pub struct Writer {
     assigned: Vec<ArcStr>,
     /// The foreign keys that refer to the table last updated or deleted from.
     referring: (Oid, Vec<(Arc<Relation>, Constraint)>),
+    /// Tried first for the next row.
+    last_partition: Option<Arc<Relation>>,
     bytes: Vec<u8>,
     /// For statistics: the table last written to, and how many of its rows.
     tally: Option<(tarn_format::StorageId, u64)>,
@@ -73,6 +75,7 @@ impl Writer {
             events,
             assigned,
             referring: Default::default(),
+            last_partition: None,
             bytes: Vec::new(),
             tally: None,
         };
@@ -127,17 +130,14 @@ impl Writer {
     }
 
     /// Finds the table for a new row of the root, and does what `before` does.
-    pub fn place<'c>(&self, cx: &'c Context, row: Vec<Value>) -> Result<Option<(Arc<Relation>, Vec<Value>)>> {
+    pub fn place(&mut self, cx: &Context, row: Vec<Value>) -> Result<Option<(Arc<Relation>, Vec<Value>)>> {
         if self.root.partition_key.is_none() {
             return Ok(self
                 .before(cx, &self.root, TriggerEvent::Insert, None, row)?
                 .map(|row| (self.root.clone(), row)));
         }
         check_partition(cx, &self.root, &row)?;
-        let (leaf, row) = table::route(cx, &self.root, row)?;
-        cx.transaction.lock_object(leaf.oid, LockMode::RowExclusive, Wait::Block)?;
-        // Waiting for the lock may have let the partition gain an index, or be emptied.
-        let leaf = crate::store::catalog(cx.session)?.relation(leaf.oid)?.clone();
+        let (leaf, row) = self.route(cx, row)?;
         let Some(row) = self.before(cx, &leaf, TriggerEvent::Insert, None, row)? else { return Ok(None) };
         if !leaf.triggers.is_empty() && !table::fits_partition(cx, &leaf, &row)? {
             bail!(
@@ -146,6 +146,20 @@ impl Writer {
             );
         }
         Ok(Some((leaf, row)))
+    }
+
+    fn route(&mut self, cx: &Context, row: Vec<Value>) -> Result<(Arc<Relation>, Vec<Value>)> {
+        if let Some(leaf) = &self.last_partition {
+            let row = table::convert_row(&self.root, leaf, &row);
+            if table::fits_partition(cx, leaf, &row)? {
+                return Ok((leaf.clone(), row));
+            }
+        }
+        let (leaf, row) = table::route(cx, &self.root, row)?;
+        cx.transaction.lock_object(leaf.oid, LockMode::RowExclusive, Wait::Block)?;
+        // Waiting for the lock may have let the partition gain an index, or be emptied.
+        let leaf = crate::store::catalog(cx.session)?.relation(leaf.oid)?.clone();
+        Ok((self.last_partition.insert(leaf).clone(), row))
     }
 
     /// Writes a new row that has passed its checks.
@@ -231,7 +245,9 @@ impl Writer {
                     if cx.transaction.get_latest(&entry.key)?.is_some() {
                         return Err(table::unique_violation(cx, table, index, new.unwrap_or_default()));
                     }
-                } else if let (Some(_), Some(constraint)) = (entry.unique_bytes, table.constraint_of_index(index.oid)) {
+                } else if (entry.unique_bytes.is_some() || !index.exclusions.is_empty())
+                    && let Some(constraint) = table.constraint_of_index(index.oid)
+                {
                     changes.events.push_back(Event {
                         table: table.oid,
                         cause: constraint.oid,
@@ -272,12 +288,7 @@ impl Writer {
             .foreign_keys()
             .filter(|(key, _)| new.is_some_and(|new| foreign_key::needs_check(cx, table, key, old, new)))
         {
-            changes.events.push_back(Event {
-                table: table.oid,
-                cause: constraint.oid,
-                timing: constraint.timing,
-                work: Work::Refers(id),
-            });
+            changes.queue_reference(table, constraint, id);
         }
         self.queue_triggers(cx, self.occasion(table, change.event(), old, new), &mut |event| {
             changes.events.push_back(event)

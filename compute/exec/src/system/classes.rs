@@ -16,7 +16,7 @@ pub const SOURCES: &[Source] = &[
     Source::new("pg_attribute").relations(attributes).keys(&["attrelid"]),
     Source::new("pg_attrdef").relations(defaults).keys(&["oid", "adrelid"]),
     Source::new("pg_index").relations(indexes).keys(&["indexrelid", "indrelid"]),
-    Source::new("pg_inherits").relations(inherits).keys(&["inhrelid"]),
+    Source::new("pg_inherits").relations(inherits).keys(&["inhrelid", "inhparent"]),
     Source::new("pg_partitioned_table").relations(partitioned).keys(&["partrelid"]),
     Source::new("pg_sequence").relations(sequence).keys(&["seqrelid"]),
     Source::new("pg_rewrite").relations(rule).keys(&["oid", "ev_class"]),
@@ -61,8 +61,9 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
     };
     let tuples = if relation.storage.0 == 0 { None } else { statistics::row_estimate(cx, relation) };
     let has_partitions = relation.partition_key.is_some() && cx.catalog.partitions(relation.oid).next().is_some();
+    let is_partition = |other: &std::sync::Arc<Relation>| other.partition_of.is_some();
     let shared = |rows: &mut Rows| {
-        fill!(rows, relnamespace: relation.schema, relowner: relation.owner, relpersistence: letter(persistence), relhassubclass: has_partitions);
+        fill!(rows, relnamespace: relation.schema, relowner: relation.owner, relpersistence: letter(persistence));
     };
     let replica_identity = match relation.replica_identity {
         _ if !matches!(kind, 'r' | 'p' | 'm') || relation.kind == RelationKind::System => 'n',
@@ -79,7 +80,7 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
         relchecks: relation.constraints.iter().filter(|c| matches!(c.kind, ConstraintKind::Check(_))).count(),
         relhasrules: relation.view.is_some(), relhastriggers: has_triggers(cx, relation), relrowsecurity: relation.row_security,
         relforcerowsecurity: relation.force_row_security, relispopulated: relation.view.as_ref().is_none_or(|view| view.populated),
-        relreplident: letter(replica_identity), relispartition: relation.partition_of.is_some(),
+        relreplident: letter(replica_identity), relispartition: relation.partition_of.is_some(), relhassubclass: has_partitions,
         relacl: if kind == 'c' { Value::Null } else { acl_value(cx, &relation.acl) }, reloptions: option_list(&relation.options),
         relpartbound: Tree::Bound.of(relation.oid, relation.partition_of.is_some()),
     );
@@ -88,7 +89,8 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
         row!(rows,
             oid: index.oid, relname: &index.name, relkind: letter(if kind == 'p' { 'I' } else { 'i' }), relam: facts::method_oid(index.method),
             relfilenode: index.storage.0 as Oid, reltuples: tuples.unwrap_or(0.0) as f32, relnatts: index.keys.len() + index.include.len(),
-            relispopulated: true, relreplident: letter('n'), relispartition: index.parent.is_some(), reloptions: option_list(&index.options),
+            relispopulated: true, relreplident: letter('n'), relispartition: index.parent.is_some(),
+            relhassubclass: kind == 'p' && cx.catalog.dependents(index.oid).filter_map(Object::as_relation).any(is_partition), reloptions: option_list(&index.options),
         );
         shared(rows);
     }
@@ -189,7 +191,7 @@ fn indexes(cx: &Context, table: &Relation, rows: &mut Rows) {
         let keys = || index.keys.iter();
         row!(rows,
             indexrelid: index.oid, indrelid: table.oid, indnatts: index.keys.len() + index.include.len(), indnkeyatts: index.keys.len(),
-            indisunique: index.unique, indnullsnotdistinct: index.nulls_not_distinct, indimmediate: !index.deferrable,
+            indisunique: index.unique, indisexclusion: !index.exclusions.is_empty(), indnullsnotdistinct: index.nulls_not_distinct, indimmediate: !index.deferrable,
             indisprimary: table.primary_key().is_some_and(|(_, primary)| primary.oid == index.oid), indisclustered: index.clustered,
             indisvalid: cx.catalog.is_index_valid(table, index.oid), indisready: true, indislive: true,
             indisreplident: table.replica_identity == ReplicaIdentity::Index(index.oid),

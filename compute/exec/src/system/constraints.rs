@@ -9,7 +9,12 @@ use super::rows::{Rows, Source, Tree, letter, list, vector};
 use crate::context::Context;
 
 pub const SOURCES: &[Source] = &[
-    Source::new("pg_constraint").relations(constraints).objects(domain_constraints).keys(&["conrelid", "contypid"]),
+    Source::new("pg_constraint").relations(constraints).objects(domain_constraints).keys(&[
+        "oid",
+        "conrelid",
+        "contypid",
+        "confrelid",
+    ]),
     Source::new("pg_trigger").relations(triggers).keys(&["oid", "tgrelid"]),
     Source::new("pg_policy").relations(policies).keys(&["oid", "polrelid"]),
 ];
@@ -30,8 +35,8 @@ pub fn constrained_columns(table: &Relation, constraint: &Constraint) -> Vec<Att
         ConstraintKind::NotNull(attribute) => vec![*attribute],
         ConstraintKind::Check(check) => check.attributes(),
         ConstraintKind::ForeignKey(key) => key.columns.clone(),
-        ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index) => {
-            table.index(*index).and_then(Index::attributes).unwrap_or_default()
+        ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index) | ConstraintKind::Exclusion(index) => {
+            table.index(*index).iter().flat_map(|index| &index.keys).map(|key| key.attribute().unwrap_or(0)).collect()
         }
     }
 }
@@ -51,6 +56,7 @@ fn constraints(_: &Context, table: &Relation, rows: &mut Rows) {
             ConstraintKind::Check(_) => 'c',
             ConstraintKind::PrimaryKey(_) => 'p',
             ConstraintKind::Unique(_) => 'u',
+            ConstraintKind::Exclusion(_) => 'x',
             ConstraintKind::ForeignKey(_) => 'f',
         };
         let is_on_row = matches!(kind, 'n' | 'c');

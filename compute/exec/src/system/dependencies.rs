@@ -13,7 +13,7 @@ use super::rows::{Rows, Source, acl_value, letter};
 use crate::context::Context;
 
 pub const SOURCES: &[Source] = &[
-    Source::new("pg_depend").fixed(extension_members).objects(dependencies).keys(&["objid"]),
+    Source::new("pg_depend").fixed(extension_members).objects(dependencies).keys(&["objid", "refobjid"]),
     Source::new("pg_shdepend").objects(owners),
     Source::new("pg_description").objects(comments).keys(&["objoid"]),
     Source::new("pg_init_privs").fixed(initial_privileges),

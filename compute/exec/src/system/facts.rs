@@ -52,9 +52,10 @@ pub const COLLATIONS: [(Oid, &str, char, &str); 8] = [
 ];
 
 /// Each with its oid and its handler's.
-pub const INDEX_METHODS: [(IndexMethod, Oid, Oid); 4] = [
+pub const INDEX_METHODS: [(IndexMethod, Oid, Oid); 5] = [
     (IndexMethod::Btree, 403, 330),
     (IndexMethod::Hash, 405, 331),
+    (IndexMethod::Gist, 783, 332),
     (IndexMethod::Gin, 2742, 333),
     (IndexMethod::Brin, 3580, 335),
 ];
@@ -141,8 +142,13 @@ pub(super) static SUPPORT_FUNCTIONS: LazyLock<BTreeMap<Oid, &str>> = LazyLock::n
         .flat_map(|fields| [5, 7, 9, 11].map(|at| (number(fields[at]), fields[at + 1])));
     let arrays = ARRAY_FUNCTIONS.into_iter().zip(["array_in", "array_out", "array_recv", "array_send"]);
     let enums = ENUM_FUNCTIONS.into_iter().zip(["enum_in", "enum_out", "enum_recv", "enum_send"]);
-    let methods =
-        INDEX_METHODS.into_iter().map(|method| method.2).zip(["bthandler", "hashhandler", "ginhandler", "brinhandler"]);
+    let methods = INDEX_METHODS.into_iter().map(|method| method.2).zip([
+        "bthandler",
+        "hashhandler",
+        "gisthandler",
+        "ginhandler",
+        "brinhandler",
+    ]);
     let others = [
         (3, "heap_tableam_handler"),
         (DOMAIN_INPUT, "domain_in"),
@@ -202,10 +208,16 @@ pub fn operator_class(method: IndexMethod, name: &str) -> Option<&'static Operat
     OPERATOR_CLASSES.iter().find(|class| class.method == method && class.name == name)
 }
 
+pub fn is_operator_class_or_family(name: &str) -> bool {
+    OPERATOR_CLASSES.iter().any(|class| class.name == name || class.family.1 == name)
+}
+
 pub fn default_operator_class(cx: &Context, method: IndexMethod, ty: Oid) -> Option<&'static OperatorClass> {
     let fitting =
         OPERATOR_CLASSES.iter().filter(|class| class.method == method && class.is_default && class.accepts(cx, ty));
-    fitting.max_by_key(|class| (class.input == cx.base_oid(ty), class.input == oid::TEXT))
+    let best = fitting.max_by_key(|class| (class.input == cx.base_oid(ty), class.input == oid::TEXT));
+    let borrows = method == IndexMethod::Gist && cx.catalog.extension("btree_gist").is_some();
+    best.or_else(|| default_operator_class(cx, borrows.then_some(IndexMethod::Btree)?, ty))
 }
 
 /// Each keyword of the grammar, the letter of its category, and whether it can be a column label without `AS`.

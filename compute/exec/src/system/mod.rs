@@ -23,6 +23,7 @@ mod types;
 mod views;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
@@ -36,7 +37,7 @@ pub use rows::{Tree, acl_value};
 pub use standard::{has_instead_trigger, is_updatable};
 pub use standard_types::{TypeFacts, is_column_updatable};
 use tarn_platform::control::Tenant;
-use tarn_sql::catalog::{Attribute, INFORMATION_SCHEMA, Namespace, Relation};
+use tarn_sql::catalog::{Attribute, Catalog, INFORMATION_SCHEMA, Namespace, Object, Relation};
 use tarn_types::{Oid, Result, Value};
 
 use crate::context::{self, Context};
@@ -161,7 +162,8 @@ impl Reader<'_> {
             return Ok(table);
         }
         let (column, catalog) = (self.relation.column(attribute), &self.cx.catalog);
-        if !self.source.keys.contains(&column.name.as_str()) {
+        // Zero stands for no object, and so can be in a row of any.
+        if !self.source.keys.contains(&column.name.as_str()) || *value == Value::Int(0) {
             let mut groups: HashMap<Value, Vec<Vec<Value>>> = HashMap::default();
             self.all()?
                 .iter()
@@ -171,15 +173,10 @@ impl Reader<'_> {
             self.cached(|cached| cached.indexes.insert(attribute, (true, index)));
             return Ok(table);
         }
-        let oids: Vec<Oid> = match value {
-            Value::Int(oid) => vec![*oid as Oid],
-            Value::Text(name) => catalog.named_anywhere(Namespace::Relation, name).collect(),
-            _ => Vec::new(),
-        };
         let mut rows = Rows::new(self.relation);
-        oids.into_iter()
-            .filter_map(|oid| catalog.holder(oid))
-            .for_each(|object| self.source.add(self.cx, object, &mut rows));
+        for object in origins(catalog, &column.name, value).into_values() {
+            self.source.add(self.cx, object, &mut rows);
+        }
         let matches = |row: &Vec<Value>| row[column.position()] == *value;
         let mut rows = rows.finish();
         rows.retain(matches);
@@ -188,6 +185,27 @@ impl Reader<'_> {
         self.cached(|cached| cached.indexes.entry(attribute).or_default().1.insert(value.clone(), Rc::clone(&table)));
         Ok(table)
     }
+}
+
+/// The objects that could give a row with this value in a key column. There may be others among them.
+fn origins<'c>(catalog: &'c Catalog, column: &str, value: &Value) -> BTreeMap<Oid, &'c Object> {
+    let oids: Vec<Oid> = match value {
+        Value::Int(oid) => vec![*oid as Oid & !UNSTORED],
+        Value::Text(name) if column == "typname" => [name, name.strip_prefix('_').unwrap_or(name)]
+            .into_iter()
+            .flat_map(|name| catalog.named_anywhere(Namespace::Type, name))
+            .collect(),
+        Value::Text(name) if column == "constraint_name" => {
+            catalog.named_anywhere(Namespace::Constraint, name).collect()
+        }
+        Value::Text(name) => catalog.named_anywhere(Namespace::Relation, name).collect(),
+        _ => Vec::new(),
+    };
+    let holders = oids.iter().filter_map(|oid| catalog.holder(*oid));
+    let row_types = holders.clone().filter_map(|holder| Some(holder.as_relation()?.row_type));
+    let referred =
+        oids.iter().copied().chain(row_types).filter(|_| matches!(column, "refobjid" | "confrelid" | "inhparent"));
+    holders.chain(referred.flat_map(|oid| catalog.dependents(oid))).map(|object| (object.oid, object)).collect()
 }
 
 pub fn row_estimate(cx: &Context, relation: &Relation) -> f64 {

@@ -11,10 +11,12 @@ use crate::access;
 use crate::context::Context;
 
 pub const SOURCES: &[Source] = &[
-    Source::new("table_constraints").relations(table_constraints).keys(&["table_name"]),
-    Source::new("key_column_usage").relations(key_columns).keys(&["table_name"]),
-    Source::new("referential_constraints").relations(foreign_keys),
-    Source::new("constraint_column_usage").relations(|cx, table, rows| usage(cx, table, rows, true)),
+    Source::new("table_constraints").relations(table_constraints).keys(&["table_name", "constraint_name"]),
+    Source::new("key_column_usage").relations(key_columns).keys(&["table_name", "constraint_name"]),
+    Source::new("referential_constraints").relations(foreign_keys).keys(&["constraint_name"]),
+    Source::new("constraint_column_usage")
+        .relations(|cx, table, rows| usage(cx, table, rows, true))
+        .keys(&["constraint_name"]),
     Source::new("constraint_table_usage").relations(|cx, table, rows| usage(cx, table, rows, false)),
     Source::new("check_constraints")
         .relations(checks)
@@ -47,6 +49,7 @@ fn table_constraints(cx: &Context, table: &Relation, rows: &mut Rows) {
                 ("UNIQUE", table.index(index).map(|index| yes_or_no(!index.nulls_not_distinct)))
             }
             ConstraintKind::ForeignKey(_) => ("FOREIGN KEY", None),
+            ConstraintKind::Exclusion(_) => continue,
         };
         table_row(cx, table, rows);
         fill_name(cx, table, &constraint.name, rows);
@@ -60,7 +63,7 @@ fn table_constraints(cx: &Context, table: &Relation, rows: &mut Rows) {
 fn key_columns(cx: &Context, table: &Relation, rows: &mut Rows) {
     for constraint in &table.constraints {
         let key = match &constraint.kind {
-            ConstraintKind::NotNull(_) | ConstraintKind::Check(_) => continue,
+            ConstraintKind::NotNull(_) | ConstraintKind::Check(_) | ConstraintKind::Exclusion(_) => continue,
             ConstraintKind::ForeignKey(key) => Some(key),
             _ => None,
         };
@@ -103,6 +106,7 @@ fn usage(cx: &Context, table: &Relation, rows: &mut Rows, of_columns: bool) {
     for constraint in &table.constraints {
         let (used, columns) = match &constraint.kind {
             ConstraintKind::NotNull(_) | ConstraintKind::Check(_) if !of_columns => continue,
+            ConstraintKind::Exclusion(_) => continue,
             ConstraintKind::ForeignKey(key) if let Some(target) = cx.catalog.find_relation(key.table) => {
                 (&**target, key.referenced.clone())
             }

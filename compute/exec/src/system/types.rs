@@ -10,7 +10,7 @@ use super::rows::{Rows, Source, Tree, acl_value, letter};
 use crate::context::Context;
 
 pub const SOURCES: &[Source] = &[
-    Source::new("pg_type").fixed(built_in).objects(user_types).keys(&["oid"]),
+    Source::new("pg_type").fixed(built_in).objects(user_types).keys(&["oid", "typname", "typrelid"]),
     Source::new("pg_enum").objects(labels).keys(&["enumtypid"]),
     Source::new("pg_range").fixed(ranges),
     Source::new("pg_cast").fixed(casts),

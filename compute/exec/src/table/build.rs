@@ -37,5 +37,5 @@ pub fn build_index(cx: &Context, table: &Relation, index: &Index) -> Result<()> 
         }
         cx.transaction.put(key, &id.0.to_be_bytes())?;
     }
-    Ok(())
+    if index.exclusions.is_empty() { Ok(()) } else { super::exclusion::check_all(cx, table, index) }
 }

@@ -3,12 +3,14 @@
 //! A *row* in memory has one value for every attribute of its table, NULL for the dropped ones.
 
 mod build;
+mod exclusion;
 mod index;
 mod inverted;
 mod partition;
 mod search;
 
 pub use build::build_index;
+pub use exclusion::{check_exclusion, find_excluding};
 pub use index::{Entry, changes_keys, describe_key, entries, key_values, unique_violation};
 pub use inverted::search_inverted;
 pub use partition::{fits_partition, route};

@@ -190,6 +190,10 @@ impl Ddl<'_> {
                 key.operator_class =
                     self.operator_class(index.method, key.expr.ty().oid, key.operator_class.as_deref())?;
             }
+            for (test, key) in index.exclusions.iter_mut().zip(&index.keys) {
+                let [left, right] = [0, 1].map(|parameter| Expr::Param(parameter, key.expr.ty()));
+                *test = Binder::new(&self.cx).binary(test.operator_name().unwrap_or_default(), left, right)?;
+            }
             index.predicate.iter_mut().try_for_each(|predicate| rebind(predicate, Clause::IndexPredicate))?;
         }
         for constraint in &mut new.constraints {

@@ -74,7 +74,7 @@ impl Ddl<'_> {
                 let key = self.foreign_key(&table, written)?;
                 (ConstraintKind::ForeignKey(key.clone()), key.columns, "fkey")
             }
-            _ => return Err(Error::unsupported("an exclusion constraint").at(written.location)),
+            _ => return self.add_exclusion(&table, written, recurse),
         };
         let name = match written.conname.as_str() {
             "" => {

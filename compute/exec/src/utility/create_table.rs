@@ -83,13 +83,16 @@ impl Ddl<'_> {
                 _ => return Err(ast::malformed()),
             }
         }
-        match &statement.partspec {
-            Some(key) => table.partition_key = Some(self.partition_key(&table, key)?),
-            None => table.storage = self.new_storage(&table),
+        if statement.partspec.is_none() {
+            table.storage = self.new_storage(&table);
         }
 
         let oid = table.oid;
         self.put(table)?;
+        if let Some(written) = &statement.partspec {
+            let key = self.partition_key(&*self.relation(oid)?, written)?;
+            self.edit(oid, |table| table.partition_key = Some(key))?;
+        }
         if let Some(parent) = &parent {
             self.make_partition(parent.oid, oid, given(&statement.partbound)?)?;
         }
@@ -101,8 +104,11 @@ impl Ddl<'_> {
         }
         // A new table has no rows for `NOT VALID` to excuse.
         constraints.iter_mut().for_each(|constraint| constraint.skip_validation = false);
+        let foreign_keys =
+            constraints.extract_if(.., |constraint| constraint.contype() == ConstrType::ConstrForeign).collect();
         self.add_constraints(oid, constraints, true)?;
-        models.into_iter().try_for_each(|model| self.copy_properties(oid, &model))
+        models.into_iter().try_for_each(|model| self.copy_properties(oid, &model))?;
+        self.add_constraints(oid, foreign_keys, true)
     }
 
     /// Adds constraints that were written together, each kind before those that may rely on it.

@@ -227,7 +227,16 @@ impl Ddl<'_> {
                 };
                 let copies = self.catalog.partitions(table.oid).filter_map(|partition| copy(partition));
                 let default = column.default.as_ref().map(|default| Address::of(default.oid));
-                copies.chain(default).chain([Address::column(table.row_type, address.attribute)]).collect()
+                let is_key = table
+                    .partition_key
+                    .iter()
+                    .flat_map(|key| &key.keys)
+                    .any(|key| key.attributes().contains(&address.attribute));
+                copies
+                    .chain(is_key.then_some(Address::of(table.oid)))
+                    .chain(default)
+                    .chain([Address::column(table.row_type, address.attribute)])
+                    .collect()
             }
             Some(Part::Whole(Object::Extension(extension))) => {
                 let name = Some(extension.name.as_str());

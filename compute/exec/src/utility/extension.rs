@@ -9,7 +9,8 @@ use super::options::Named;
 use crate::access;
 
 /// Name, version and description.
-pub const EXTENSIONS: [(&str, &str, &str); 4] = [
+pub const EXTENSIONS: [(&str, &str, &str); 5] = [
+    ("btree_gist", "1.8", "support for indexing common datatypes in GiST"),
     ("citext", "1.8", "data type for case-insensitive character strings"),
     ("pgcrypto", "1.4", "cryptographic functions"),
     ("plpgsql", "1.0", "PL/pgSQL procedural language"),

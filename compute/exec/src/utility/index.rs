@@ -7,7 +7,7 @@ use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_sql::planner::volatility;
 use tarn_txn::LockMode;
-use tarn_types::{Error, Oid, Result};
+use tarn_types::{Error, Oid, Result, TypeCatalog, TypeKind};
 
 use super::constraint::{constraint_mut, require_free_name, timing};
 use super::ddl::{Ddl, given};
@@ -54,6 +54,7 @@ fn is_equivalent(own: &Index, copy: &Index) -> bool {
     let same_key = |(own, copy): (&IndexKey, &IndexKey)| IndexKey { name: copy.name.clone(), ..own.clone() } == *copy;
     let shape = |index: &Index| (index.method, index.unique, index.nulls_not_distinct, index.keys.len());
     (shape(own), &own.include, &own.predicate) == (shape(copy), &copy.include, &copy.predicate)
+        && own.exclusions == copy.exclusions
         && own.keys.iter().zip(&copy.keys).all(same_key)
 }
 
@@ -74,14 +75,7 @@ impl Ddl<'_> {
         self.require_idle(&table, "CREATE INDEX")?;
         self.require_create(table.schema)?;
         options::check_tablespace(&statement.table_space)?;
-        let method = match statement.access_method.as_str() {
-            "btree" => IndexMethod::Btree,
-            "hash" => IndexMethod::Hash,
-            "brin" => IndexMethod::Brin,
-            "gin" => IndexMethod::Gin,
-            name @ ("gist" | "spgist") => return Err(Error::unsupported(format_args!("index method \"{name}\""))),
-            name => bail!(UNDEFINED_OBJECT, "access method \"{name}\" does not exist"),
-        };
+        let method = self.index_method(&statement.access_method)?;
         let (name, unique, nulls_not_distinct) =
             (statement.idxname.as_str().into(), statement.unique, statement.nulls_not_distinct);
         let mut index = Index { name, method, unique, nulls_not_distinct, ..Index::default() };
@@ -104,21 +98,35 @@ impl Ddl<'_> {
             }
             index.include.push(indexed_column(&table, &element.name, false)?.attribute);
         }
-        if let Some(node) = statement.where_clause.get() {
-            let predicate =
-                Binder::new(&self.cx).with_table(&table).condition(node, Clause::IndexPredicate, "WHERE")?;
-            if volatility(&predicate, &self.catalog) != Volatility::Immutable {
-                bail!(INVALID_OBJECT_DEFINITION, "functions in index predicate must be marked IMMUTABLE");
-            }
-            index.predicate = Some(predicate);
-        }
+        index.predicate = self.index_predicate(&table, &statement.where_clause)?;
         if index.name.is_empty() || self.claim_relation_name(table.schema, &index.name, statement.if_not_exists)? {
             self.install_index(table.oid, index, None, range.inh)?;
         }
         Ok(())
     }
 
-    fn index_key(&self, table: &Relation, index: &Index, element: &ast::IndexElem) -> Result<IndexKey> {
+    pub fn index_method(&self, name: &str) -> Result<IndexMethod> {
+        Ok(match name {
+            "btree" => IndexMethod::Btree,
+            "hash" => IndexMethod::Hash,
+            "brin" => IndexMethod::Brin,
+            "gin" => IndexMethod::Gin,
+            "gist" => IndexMethod::Gist,
+            "spgist" => return Err(Error::unsupported(format_args!("index method \"{name}\""))),
+            _ => bail!(UNDEFINED_OBJECT, "access method \"{name}\" does not exist"),
+        })
+    }
+
+    pub fn index_predicate(&self, table: &Relation, written: &Option<Box<ast::Node>>) -> Result<Option<Expr>> {
+        let Some(node) = written.get() else { return Ok(None) };
+        let predicate = Binder::new(&self.cx).with_table(table).condition(node, Clause::IndexPredicate, "WHERE")?;
+        if volatility(&predicate, &self.catalog) != Volatility::Immutable {
+            bail!(INVALID_OBJECT_DEFINITION, "functions in index predicate must be marked IMMUTABLE");
+        }
+        Ok(Some(predicate))
+    }
+
+    pub fn index_key(&self, table: &Relation, index: &Index, element: &ast::IndexElem) -> Result<IndexKey> {
         let (mut expr, name) = match element.expr.get() {
             Some(node) => {
                 let mut binder = Binder::new(&self.cx).with_table(table);
@@ -129,6 +137,9 @@ impl Ddl<'_> {
         };
         if volatility(&expr, &self.catalog) != Volatility::Immutable {
             bail!(INVALID_OBJECT_DEFINITION, "functions in index expression must be marked IMMUTABLE");
+        }
+        if self.type_info(expr.ty().oid)?.kind == TypeKind::Pseudo {
+            bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {}", self.type_name(expr.ty().oid));
         }
         let mut collation = None;
         while let Expr::Collate(inner, name) = expr {
@@ -206,6 +217,18 @@ impl Ddl<'_> {
             let element = ast::IndexElem { name: name.to_owned(), ordering, nulls_ordering, ..Default::default() };
             index.keys.push(self.index_key(table, &index, &element)?);
         }
+        self.add_constraint_index(table, index, written, recurse)
+    }
+
+    pub fn add_constraint_index(
+        &mut self,
+        table: &Relation,
+        mut index: Index,
+        written: &ast::Constraint,
+        recurse: bool,
+    ) -> Result<()> {
+        let key =
+            Key { primary: written.contype() == ConstrType::ConstrPrimary, timing: timing(written), parent: None };
         for name in ast::names(&written.including) {
             index.include.push(indexed_column(table, name, true)?.attribute);
         }
@@ -228,7 +251,11 @@ impl Ddl<'_> {
             bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "index \"{name}\" is already associated with a constraint");
         }
         let is_plain = |key: &IndexKey| {
-            key.attribute().is_some() && !key.descending && !key.nulls_first && key.operator_class.is_none()
+            key.attribute().is_some()
+                && !key.descending
+                && !key.nulls_first
+                && key.operator_class.is_none()
+                && key.collation.is_none()
         };
         if !index.unique || index.predicate.is_some() || !index.keys.iter().all(is_plain) {
             return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is not a plain unique index")
@@ -265,7 +292,11 @@ impl Ddl<'_> {
             }
         }
         require_free_name(&table, &index.name)?;
-        let kind = if key.primary { ConstraintKind::PrimaryKey(index.oid) } else { ConstraintKind::Unique(index.oid) };
+        let kind = match (key.primary, index.unique) {
+            (true, _) => ConstraintKind::PrimaryKey(index.oid),
+            (_, true) => ConstraintKind::Unique(index.oid),
+            _ => ConstraintKind::Exclusion(index.oid),
+        };
         Ok(Constraint {
             timing: key.timing,
             parent: key.parent,
@@ -282,7 +313,7 @@ impl Ddl<'_> {
             let columns: Vec<&ArcStr> = index.keys.iter().map(|key| &key.name).chain(included).collect();
             index.name = match key {
                 Some(Key { primary: true, .. }) => self.relation_name(&table, &columns[..0], "pkey"),
-                Some(_) => self.relation_name(&table, &columns, "key"),
+                Some(_) => self.relation_name(&table, &columns, if index.unique { "key" } else { "excl" }),
                 None => self.relation_name(&table, &columns, "idx"),
             };
         }
@@ -333,6 +364,7 @@ impl Ddl<'_> {
         let (copy, constraint) = (translate_index(index, parent, &partition), parent.constraint_of_index(index.oid));
         let is_usable = |own: &&Index| {
             own.parent.is_none()
+                && self.catalog.is_index_valid(&partition, own.oid)
                 && is_equivalent(own, &copy)
                 && (constraint.is_none() || partition.constraint_of_index(own.oid).is_some())
         };
@@ -394,7 +426,7 @@ fn check_shape(table: &Relation, index: &Index) -> Result<()> {
     let lacking = match index.method {
         IndexMethod::Btree => None,
         _ if index.unique => Some("unique indexes"),
-        _ if !index.include.is_empty() => Some("included columns"),
+        _ if !index.include.is_empty() && index.method != IndexMethod::Gist => Some("included columns"),
         IndexMethod::Hash if index.keys.len() > 1 => Some("multicolumn indexes"),
         _ => None,
     };
@@ -406,11 +438,15 @@ fn check_shape(table: &Relation, index: &Index) -> Result<()> {
         return Err(Error::unsupported("an index on a virtual generated column"));
     }
     // Each partition's index sees only its own rows, so equal keys must fall in the same partition.
-    for part in table.partition_key.iter().flat_map(|key| &key.keys).filter(|_| index.unique) {
+    for part in
+        table.partition_key.iter().flat_map(|key| &key.keys).filter(|_| index.unique || !index.exclusions.is_empty())
+    {
         if !matches!(part, Expr::Attribute(..)) {
             bail!(FEATURE_NOT_SUPPORTED, "unsupported unique constraint with a partition key that has expressions");
         }
-        if !index.keys.iter().any(|key| key.expr == *part) {
+        let is_equal =
+            |position: usize| index.exclusions.get(position).is_none_or(|test| test.operator_name() == Some("="));
+        if !index.keys.iter().enumerate().any(|(position, key)| key.expr == *part && is_equal(position)) {
             bail!(
                 FEATURE_NOT_SUPPORTED,
                 "unique constraint on partitioned table must include all partitioning columns"

@@ -275,7 +275,11 @@ impl Ddl<'_> {
             }
             (ReindexObjectType::ReindexObjectSchema, _) => {
                 self.refuse_transaction_block("REINDEX SCHEMA")?;
-                self.maintainable_tables(Some(self.schema_named(&statement.name)?))
+                let schema = self.schema_named(&statement.name)?;
+                if !access::has_privileges_of(self, self.current_role(), access::MAINTAIN) {
+                    self.catalog.object(schema).map_or(Ok(()), |schema| access::require_owner(self, schema))?;
+                }
+                self.maintainable_tables(Some(schema))
             }
             (kind, _) => {
                 self.refuse_transaction_block("REINDEX DATABASE")?;

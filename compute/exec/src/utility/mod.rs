@@ -14,6 +14,7 @@ mod database;
 mod ddl;
 mod domain;
 mod drop;
+mod exclusion;
 mod extension;
 mod foreign_key;
 mod grant;

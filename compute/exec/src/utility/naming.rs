@@ -41,7 +41,7 @@ impl Ddl<'_> {
     }
 
     pub fn relation_name(&self, table: &Relation, columns: &[impl AsRef<str>], label: &str) -> ArcStr {
-        let is_constraint = matches!(label, "pkey" | "key");
+        let is_constraint = matches!(label, "pkey" | "key" | "excl");
         choose(&table.name, columns, label, |name| {
             self.has_relation(table.schema, name) || is_constraint && self.has_constraint(table.schema, name)
         })

@@ -104,7 +104,9 @@ fn allowed(owner: Owner, name: &str) -> Option<Allowed> {
     const ANY: f64 = i32::MAX as f64;
     let vacuum_setting = name.strip_prefix("autovacuum_").unwrap_or_default();
     Some(match (owner, name) {
-        (Owner::Table | Owner::Index(IndexMethod::Btree | IndexMethod::Hash), "fillfactor") => Number(10.0, 100.0),
+        (Owner::Table | Owner::Index(IndexMethod::Btree | IndexMethod::Hash | IndexMethod::Gist), "fillfactor") => {
+            Number(10.0, 100.0)
+        }
         (Owner::Table, "autovacuum_enabled" | "vacuum_truncate" | "user_catalog_table") => Flag,
         (Owner::Table, "toast_tuple_target") => Number(128.0, 8160.0),
         (Owner::Table, "parallel_workers") => Number(0.0, 1024.0),

@@ -67,6 +67,7 @@ pub fn translate_index(original: &Index, from: &Relation, to: &Relation) -> Inde
         method: original.method,
         unique: original.unique,
         nulls_not_distinct: original.nulls_not_distinct,
+        exclusions: original.exclusions.clone(),
         deferrable: original.deferrable,
         options: original.options.clone(),
         ..Index::default()
@@ -75,7 +76,7 @@ pub fn translate_index(original: &Index, from: &Relation, to: &Relation) -> Inde
 
 fn require_partitioned(table: &Relation) -> Result<()> {
     if table.partition_key.is_none() {
-        bail!(INVALID_OBJECT_DEFINITION, "table \"{}\" is not partitioned", table.name);
+        bail!(WRONG_OBJECT_TYPE, "table \"{}\" is not partitioned", table.name);
     }
     Ok(())
 }
@@ -134,7 +135,10 @@ impl Ddl<'_> {
             bail!(INVALID_TABLE_DEFINITION, "partition key column has pseudo-type {}", self.type_name(expr.ty().oid));
         }
         let used = expr.attributes();
-        if used.iter().any(|attribute| *attribute != 0 && table.column(*attribute).generated.is_some()) {
+        if table
+            .live_columns()
+            .any(|column| column.generated.is_some() && (used.contains(&column.attribute) || used.contains(&0)))
+        {
             bail!(INVALID_OBJECT_DEFINITION, "cannot use generated column in partition key");
         }
         if volatility(&expr, &self.catalog) != Volatility::Immutable {
@@ -165,7 +169,10 @@ impl Ddl<'_> {
         if parent.kind != RelationKind::Table {
             bail!(WRONG_OBJECT_TYPE, "inherited relation \"{}\" is not a table", parent.name);
         }
-        require_partitioned(parent)?;
+        if parent.partition_key.is_none() {
+            bail!(INVALID_OBJECT_DEFINITION, "\"{}\" is not partitioned", parent.name);
+        }
+        self.require_idle(parent, "CREATE TABLE .. PARTITION OF")?;
         require_same_persistence(parent, table)?;
         // A generation expression may use a later column, so the names must all be there first.
         let mut named = table.clone();

@@ -71,9 +71,14 @@ impl Ddl<'_> {
                 let values = written.listdatums.iter().map(|node| self.bound_value(node.required()?, &key.keys[0]));
                 PartitionBound::List(values.collect::<Result<indexmap::IndexSet<_>>>()?.into_iter().collect())
             }
+            (PartitionStrategy::Range, "r")
+                if [&written.lowerdatums, &written.upperdatums].map(Vec::len) != [key.keys.len(); 2] =>
+            {
+                bail!(INVALID_TABLE_DEFINITION, "FROM and TO must specify exactly one value per partitioning column")
+            }
             (PartitionStrategy::Range, "r") => PartitionBound::Range {
-                from: self.edges("FROM", &written.lowerdatums, key)?,
-                to: self.edges("TO", &written.upperdatums, key)?,
+                from: self.edges(&written.lowerdatums, key)?,
+                to: self.edges(&written.upperdatums, key)?,
             },
             (strategy, _) => {
                 bail!(
@@ -85,10 +90,7 @@ impl Ddl<'_> {
         })
     }
 
-    fn edges(&self, clause: &str, nodes: &[ast::Node], key: &PartitionKey) -> Result<Vec<RangeEdge>> {
-        if nodes.len() != key.keys.len() {
-            bail!(INVALID_TABLE_DEFINITION, "{clause} must specify exactly one value per partitioning column");
-        }
+    fn edges(&self, nodes: &[ast::Node], key: &PartitionKey) -> Result<Vec<RangeEdge>> {
         let mut edges = Vec::new();
         for (node, part) in nodes.iter().zip(&key.keys) {
             let edge = match node.required()? {

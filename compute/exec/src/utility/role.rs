@@ -186,6 +186,9 @@ impl Ddl<'_> {
     }
 
     pub fn drop_roles(&mut self, statement: &ast::DropRoleStmt) -> Result<()> {
+        if !access::has_attribute(self, self.current_role(), |role| role.create_role) {
+            return Err(denied("drop"));
+        }
         for written in nodes!(RoleSpec, statement.roles) {
             let name = &written.rolename;
             if written.roletype() != ast::RoleSpecType::RolespecCstring {
@@ -246,8 +249,9 @@ impl Ddl<'_> {
             let mut grantor = self.membership_grantor(group, if statement.is_grant { "grant" } else { "revoke" })?;
             if let Some(written) = &statement.grantor {
                 grantor = self.role(written)?;
-                let administers =
-                    grantor == BOOTSTRAP_ROLE || access::administrator(self, grantor, group) == Some(grantor);
+                let administers = !statement.is_grant
+                    || grantor == BOOTSTRAP_ROLE
+                    || access::administrator(self, grantor, group) == Some(grantor);
                 if !administers || !access::has_privileges_of(self, self.current_role(), grantor) {
                     bail!(
                         INSUFFICIENT_PRIVILEGE,

@@ -282,10 +282,12 @@ impl Ddl<'_> {
         let passes = |oid: Oid| {
             self.catalog.find_routine(oid).is_some_and(|r| r.arguments().map(|p| p.ty).eq(types.iter().copied()))
         };
+        let has_modes =
+            nodes!(FunctionParameter, written.objfuncargs).any(|p| p.mode() != FunctionParameterMode::FuncParamDefault);
         let mut found = functions_named(self, name)?;
-        found.retain(
-            |(oid, inputs)| if written.args_unspecified { fits(*oid) } else { *inputs == types || passes(*oid) },
-        );
+        found.retain(|(oid, inputs)| {
+            if written.args_unspecified { fits(*oid) } else { *inputs == types || !has_modes && passes(*oid) }
+        });
         let listed: Vec<String> = types.iter().map(|ty| deparse::type_name(&self.cx, Type::of(*ty), false)).collect();
         match found[..] {
             [(oid, _)] if fits(oid) => Ok(oid),

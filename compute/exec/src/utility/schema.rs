@@ -62,7 +62,8 @@ impl Ddl<'_> {
             return Ok(());
         }
         let session = self.session;
-        let search_path = format!("{}, {}", quote_identifier(&name), &*session.search_path());
+        let search_path =
+            format!("{}, {}", quote_identifier(&name), &*session.search_path()).trim_end_matches([',', ' ']).to_owned();
         session.with_settings(&[("search_path".to_owned(), search_path)], || {
             session.with_role(owner, || elements.iter().try_for_each(|node| Ddl::new(session)?.run(node)))
         })

@@ -11,7 +11,7 @@ use tarn_types::{Error, Oid, Result, Type, TypeCatalog, sqlstate};
 
 use super::ddl::Ddl;
 use super::tag;
-use crate::access;
+use crate::{access, system};
 
 /// Whether an error says no more than that a name stands for nothing.
 pub fn is_missing(error: &Error) -> bool {
@@ -219,7 +219,7 @@ impl Ddl<'_> {
                 let domain = self.find_target(ObjectDomain, domain.required()?)?.oid;
                 self.domain_constraint(domain, name.text().unwrap_or_default())?
             }
-            _ => return Err(Error::unsupported(format_args!("an object of kind {}", tag::keyword(kind)))),
+            _ => return Err(absent(kind, node)),
         }))
     }
 
@@ -263,4 +263,32 @@ pub fn find_part(table: &Relation, kind: ObjectType, name: &str) -> Result<Addre
     found
         .map(Address::of)
         .ok_or_else(|| err!(UNDEFINED_OBJECT, "{noun} \"{name}\" for table \"{}\" does not exist", table.name))
+}
+
+/// The error for naming an object of a kind that users cannot create, and that therefore is built in or absent.
+fn absent(kind: ObjectType, node: &NodeEnum) -> Error {
+    use ast::ObjectType::*;
+    let name = match node {
+        NodeEnum::String(name) => Some(name.sval.as_str()),
+        NodeEnum::List(parts) => ast::names(&parts.items).pop(),
+        NodeEnum::ObjectWithArgs(signature) => ast::names(&signature.objname).pop(),
+        _ => None,
+    };
+    let (name, noun) = (name.unwrap_or_default(), tag::keyword(kind).to_lowercase());
+    let may_be_built_in = match kind {
+        ObjectAggregate | ObjectOperator => tarn_sql::builtin::registry().named(name).next().is_some(),
+        ObjectCollation => system::COLLATIONS.iter().any(|known| known.1 == name),
+        ObjectOpclass | ObjectOpfamily => system::is_operator_class_or_family(name),
+        ObjectAccessMethod => name == "heap" || system::INDEX_METHODS.iter().any(|known| known.0.name() == name),
+        ObjectLanguage => matches!(name, "sql" | "plpgsql" | "internal"),
+        ObjectTablespace => name.starts_with("pg_"),
+        ObjectRule => name == "_RETURN",
+        ObjectCast | ObjectParameterAcl | ObjectLargeobject => true,
+        _ => false,
+    };
+    match kind {
+        _ if may_be_built_in => Error::unsupported(format_args!("changing a {noun}")),
+        ObjectAggregate | ObjectOperator => err!(UNDEFINED_FUNCTION, "{noun} {name} does not exist"),
+        _ => err!(UNDEFINED_OBJECT, "{noun} \"{name}\" does not exist"),
+    }
 }

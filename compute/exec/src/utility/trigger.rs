@@ -86,6 +86,21 @@ fn name_transition(table: &Relation, trigger: &mut Trigger, written: &ast::Trigg
     Ok(())
 }
 
+/// Whether a condition reads a generated column of `NEW`.
+fn reads_generated(expr: &Expr, table: &Relation) -> bool {
+    match expr {
+        Expr::Field(field) if matches!(field.record, Expr::Param(1, _)) => {
+            table.column(field.attribute).generated.is_some()
+        }
+        Expr::Param(1, _) => table.live_columns().any(|column| column.generated.is_some()),
+        other => {
+            let mut found = false;
+            other.each_child(&mut |child| found |= reads_generated(child, table));
+            found
+        }
+    }
+}
+
 impl Ddl<'_> {
     pub fn create_trigger(&mut self, statement: &ast::CreateTrigStmt) -> Result<()> {
         let allowed = |ddl: &Self, object: &Object| access::require(ddl, object, Privileges::TRIGGER);
@@ -161,8 +176,7 @@ impl Ddl<'_> {
                 bail!(INVALID_OBJECT_DEFINITION, "this trigger's WHEN condition cannot reference {row} values");
             }
         }
-        let mut is_new_generated = |expr: &Expr| matches!(expr, Expr::Field(field) if matches!(field.record, Expr::Param(1, _)) && table.column(field.attribute).generated.is_some());
-        if trigger.moment == TriggerMoment::Before && condition.contains(&mut is_new_generated) {
+        if trigger.moment == TriggerMoment::Before && reads_generated(&condition, table) {
             bail!(INVALID_OBJECT_DEFINITION, "BEFORE trigger's WHEN condition cannot reference NEW generated columns");
         }
         Ok(condition)

@@ -130,6 +130,11 @@ impl Object {
 }
 
 impl Expr {
+    /// The name of the built-in that the expression calls, such as the operator of an exclusion constraint.
+    pub fn operator_name(&self) -> Option<&'static str> {
+        if let Self::Call(call) = self { Some(&call.builtin()?.0.name) } else { None }
+    }
+
     /// The columns of its subject that a stored expression uses, in order of first use. Zero is the whole row.
     pub fn attributes(&self) -> Vec<Attribute> {
         let mut found = Vec::new();

@@ -133,7 +133,7 @@ impl Collector {
         match &constraint.kind {
             ConstraintKind::NotNull(attribute) => self.own_columns(&[*attribute]),
             ConstraintKind::Check(check) => self.tree(check),
-            ConstraintKind::PrimaryKey(_) | ConstraintKind::Unique(_) => {}
+            ConstraintKind::PrimaryKey(_) | ConstraintKind::Unique(_) | ConstraintKind::Exclusion(_) => {}
             ConstraintKind::ForeignKey(key) => {
                 self.own_columns(&key.columns);
                 self.add(Address::of(key.index));

@@ -136,6 +136,8 @@ pub struct Index {
     pub predicate: Option<Expr>,
     pub unique: bool,
     pub nulls_not_distinct: bool,
+    /// For an exclusion constraint, a comparison of parameters 0 and 1 for each key. No two rows may pass them all.
+    pub exclusions: Vec<Expr>,
     /// Belongs to a deferrable constraint, so it may hold duplicates until they are checked.
     pub deferrable: bool,
     pub clustered: bool,
@@ -149,10 +151,11 @@ pub struct Index {
 pub enum IndexMethod {
     #[default]
     Btree,
-    /// Kept as a B-tree, as is `Brin`: that answers everything they can.
+    /// Kept as a B-tree, as are `Brin` and `Gist`.
     Hash,
     Brin,
     Gin,
+    Gist,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,9 +196,10 @@ pub struct Timing {
 pub enum ConstraintKind {
     NotNull(Attribute),
     Check(Expr),
-    /// These two name their index.
+    /// These three name their index.
     PrimaryKey(Oid),
     Unique(Oid),
+    Exclusion(Oid),
     ForeignKey(ForeignKey),
 }
 
@@ -468,6 +472,7 @@ impl IndexMethod {
             Self::Hash => "hash",
             Self::Brin => "brin",
             Self::Gin => "gin",
+            Self::Gist => "gist",
         }
     }
 }
@@ -491,7 +496,9 @@ impl Constraint {
     /// The index that a primary key or unique constraint owns.
     pub fn index(&self) -> Option<Oid> {
         match self.kind {
-            ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index) => Some(index),
+            ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index) | ConstraintKind::Exclusion(index) => {
+                Some(index)
+            }
             _ => None,
         }
     }

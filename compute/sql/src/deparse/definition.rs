@@ -121,11 +121,35 @@ fn foreign_key(env: &dyn Environment, table: &Relation, key: &ForeignKey) -> Str
     text
 }
 
+fn exclusion(env: &dyn Environment, table: &Relation, index: &Index, pretty: bool) -> String {
+    let element = |(part, test): (&IndexKey, &Expr)| {
+        let operator = if let Expr::Call(call) = test {
+            Printer::new(env, pretty).capture(|printer| printer.operator_name(call))
+        } else {
+            String::new()
+        };
+        format!("{} WITH {operator}", index_key(env, table, part, pretty))
+    };
+    let elements: Vec<String> = index.keys.iter().zip(&index.exclusions).map(element).collect();
+    let mut text = format!("EXCLUDE USING {} ({}){}", index.method.name(), elements.join(", "), included(table, index));
+    if !index.options.is_empty() {
+        text += &format!(" WITH ({})", options(&index.options));
+    }
+    text.extend(
+        index
+            .predicate
+            .as_ref()
+            .map(|predicate| format!(" WHERE ({})", stored_expression(env, predicate, Some(table), pretty))),
+    );
+    text
+}
+
 pub fn constraint(env: &dyn Environment, table: &Relation, constraint: &Constraint, pretty: bool) -> String {
     let mut text = match (&constraint.kind, constraint.index().and_then(|index| table.index(index))) {
         (ConstraintKind::NotNull(attribute), _) => format!("NOT NULL {}", column_list(table, &[*attribute])),
         (ConstraintKind::Check(check), _) => format!("CHECK ({})", stored_expression(env, check, Some(table), pretty)),
         (ConstraintKind::ForeignKey(key), _) => foreign_key(env, table, key),
+        (ConstraintKind::Exclusion(_), Some(index)) => exclusion(env, table, index, pretty),
         (kind, Some(index)) => {
             let keyword = match kind {
                 ConstraintKind::PrimaryKey(_) => "PRIMARY KEY",

@@ -112,7 +112,7 @@ impl Planner<'_> {
         let table = &row.table;
         let unique = table.indexes.iter().filter(|index| index.unique);
         let found: Vec<&Index> = match arbiter {
-            Arbiter::Any => unique.collect(),
+            Arbiter::Any => unique.chain(table.indexes.iter().filter(|index| !index.exclusions.is_empty())).collect(),
             Arbiter::Constraint(name) => {
                 let missing =
                     || err!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name);

@@ -81,7 +81,8 @@ pub(super) fn rejects_nulls(condition: &Expr, slots: &SlotSet) -> bool {
     match condition {
         Expr::And(terms) => terms.iter().any(|term| rejects_nulls(term, slots)),
         Expr::Or(terms) => terms.iter().all(|term| rejects_nulls(term, slots)),
-        Expr::Test(inner, Test::NotNull | Test::True | Test::False) => is_null_with(inner, slots),
+        Expr::Test(inner, Test::True) => rejects_nulls(inner, slots),
+        Expr::Test(inner, Test::NotNull | Test::False) => is_null_with(inner, slots),
         Expr::Quantified { call, all: false } => call.comparison().is_some() && is_null_with(&call.args[0], slots),
         Expr::Const(constant) => matches!(constant.value, Value::Null | Value::Bool(false)),
         other => is_null_with(other, slots),
@@ -108,6 +109,13 @@ pub(super) fn conjuncts(condition: Option<Expr>) -> Vec<Expr> {
 /// Every slot that a source can fill.
 pub(super) fn provided_by(source: &Source) -> SlotSet {
     source.columns.iter().map(|column| column.slot).chain([source.row, source.row_id(), source.table_oid()]).collect()
+}
+
+/// Every slot that a query's FROM clause can fill.
+pub(super) fn own_slots(select: &Select) -> SlotSet {
+    let mut own = SlotSet::default();
+    select.from.iter().for_each(|item| item.each_source(&mut |source| own.add(&provided_by(source))));
+    own
 }
 
 impl Planner<'_> {
