@@ -37,3 +37,16 @@ SELECT '[1' IS JSON, '1' IS JSON SCALAR, '[{"a": 1, "a": 2}]' IS NOT JSON WITH U
 SELECT JSON_VALUE('{"a": "12"}', '$.a' RETURNING int4), JSON_VALUE('{"a": "x"}', '$.a' RETURNING int4 DEFAULT -1 ON ERROR), JSON_VALUE('{}', '$.a' DEFAULT 'none' ON EMPTY);
 SELECT JSON_QUERY('[1, 2, 3]', '$[*] ? (@ > $n)' PASSING 1 AS n WITH WRAPPER), JSON_QUERY('"a"', '$' RETURNING text OMIT QUOTES), JSON_EXISTS('{}', 'strict $.a');
 SELECT JSON_VALUE('[1, 2]', '$[*]' ERROR ON ERROR);
+
+-- Sibling paths give rows of their own, and a parent without children still gives one.
+CREATE VIEW lines AS
+SELECT * FROM JSON_TABLE('[{"id": "7", "a": [1, 2], "b": [{"c": true}]}, {"id": "x"}]', '$[*]' COLUMNS (
+    NESTED '$.a[*] ? (@ > 0)' COLUMNS (a int2 PATH '$', place FOR ORDINALITY),
+    number FOR ORDINALITY, id int4 DEFAULT -1 ON ERROR, list int4[] PATH '$.a', has_b bool EXISTS PATH '$.b',
+    NESTED '$.b[*]' COLUMNS (c bool)));
+SELECT * FROM lines ORDER BY number, a;
+SELECT n, item.* FROM generate_series(1, 2) n, JSON_TABLE('[1, 2]', '$[*] ? (@ <= $n)' PASSING n AS n COLUMNS (v text PATH '$')) item ORDER BY 1, 2;
+SELECT * FROM JSON_TABLE('{}', 'strict $.a' COLUMNS (a int4) ERROR ON ERROR);
+SELECT * FROM JSON_TABLE('{}', '$' COLUMNS (a int4, a text));
+SELECT JSON_QUERY('null', '$' RETURNING text), JSON_VALUE('null', '$') IS NULL;
+SELECT JSON_VALUE('"abcd"', '$' RETURNING varchar(3) DEFAULT 'no' ON ERROR);

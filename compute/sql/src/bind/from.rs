@@ -55,7 +55,7 @@ impl Binder<'_> {
             }
             NodeEnum::RangeFunction(range) => self.function_source(range)?,
             NodeEnum::RangeTableSample(sample) => return Err(Error::unsupported("TABLESAMPLE").at(sample.location)),
-            NodeEnum::JsonTable(_) => return Err(Error::unsupported("JSON_TABLE")),
+            NodeEnum::JsonTable(table) => return self.table_reference(&self.json_table(table)?),
             _ => return Err(Error::unsupported("XMLTABLE")),
         };
         Ok(FromItem::Source(Box::new(source)))

@@ -9,6 +9,7 @@ mod expr;
 mod from;
 mod group;
 mod indirection;
+mod json_table;
 mod modify;
 mod operator;
 mod overload;

@@ -4,6 +4,7 @@ use tarn_types::{Error, Oid, Result, Type, Value, bail, oid};
 
 use super::call::{Arguments, Resolved};
 use super::coerce::category;
+use super::json_table::{boxed, names, node};
 use super::{Binder, resolve_type};
 use crate::ast::{self, JsonBehaviorType, JsonExprOp, JsonFormatType, JsonValueType, JsonWrapper, NodeEnum, NodeExt};
 use crate::catalog::Name;
@@ -30,10 +31,6 @@ pub(super) fn construct_name(node: &NodeEnum) -> Option<&'static str> {
 
 fn text(text: &str) -> Expr {
     Expr::constant(Value::from(text), oid::TEXT)
-}
-
-fn node(node: NodeEnum) -> ast::Node {
-    ast::Node { node: Some(node) }
 }
 
 fn is_json_format(format: Option<&ast::JsonFormat>) -> bool {
@@ -71,8 +68,6 @@ impl Binder<'_> {
             }
             NodeEnum::JsonScalarExpr(scalar) => {
                 let value = self.expr(scalar.expr.required()?).and_then(|value| self.settle(value))?;
-                let compound = matches!(category(self.env, value.ty().oid).0, 'A' | 'C' | 'P');
-                let value = if compound { self.explicit_cast(value, Type::of(oid::TEXT))? } else { value };
                 self.builtin_call("to_json", vec![value])
             }
             NodeEnum::JsonSerializeExpr(serialize) => {
@@ -240,11 +235,7 @@ impl Binder<'_> {
         for variable in nodes!(JsonArgument, function.passing) {
             arguments.extend([text(&variable.name), self.json_item(variable.val.as_deref())?]);
         }
-        let mut result = self.builtin_call(name, arguments)?;
-        if let Expr::Call(call) = &mut result {
-            call.ty = ty;
-        }
-        Ok(result)
+        self.builtin_call(name, arguments).and_then(|result| self.explicit_cast(result, ty))
     }
 
     /// The value of an `ON EMPTY` or `ON ERROR` clause.
@@ -271,8 +262,7 @@ impl Binder<'_> {
 
 /// `JSON_ARRAY(query)` as `(SELECT JSON_ARRAYAGG(a) FROM (query) AS q(a))`.
 fn aggregating_subquery(array: &ast::JsonArrayQueryConstructor) -> NodeEnum {
-    let column = || vec![node(NodeEnum::String(pg_query::protobuf::String { sval: "a".to_owned() }))];
-    let reference = node(NodeEnum::ColumnRef(ast::ColumnRef { fields: column(), location: array.location }));
+    let reference = node(NodeEnum::ColumnRef(ast::ColumnRef { fields: names(["a"]), location: array.location }));
     let aggregate = ast::JsonArrayAgg {
         constructor: Some(Box::new(ast::JsonAggConstructor { output: array.output.clone(), ..Default::default() })),
         arg: Some(Box::new(ast::JsonValueExpr {
@@ -282,9 +272,8 @@ fn aggregating_subquery(array: &ast::JsonArrayQueryConstructor) -> NodeEnum {
         })),
         absent_on_null: array.absent_on_null,
     };
-    let target =
-        ast::ResTarget { val: Some(Box::new(node(NodeEnum::JsonArrayAgg(Box::new(aggregate))))), ..Default::default() };
-    let alias = ast::Alias { aliasname: "q".to_owned(), colnames: column() };
+    let target = ast::ResTarget { val: boxed(NodeEnum::JsonArrayAgg(Box::new(aggregate))), ..Default::default() };
+    let alias = ast::Alias { aliasname: "q".to_owned(), colnames: names(["a"]) };
     let source = ast::RangeSubselect { lateral: false, subquery: array.query.clone(), alias: Some(alias) };
     let select = ast::SelectStmt {
         target_list: vec![node(NodeEnum::ResTarget(Box::new(target)))],
@@ -294,7 +283,7 @@ fn aggregating_subquery(array: &ast::JsonArrayQueryConstructor) -> NodeEnum {
     };
     NodeEnum::SubLink(Box::new(ast::SubLink {
         sub_link_type: ast::SubLinkType::ExprSublink.into(),
-        subselect: Some(Box::new(node(NodeEnum::SelectStmt(Box::new(select))))),
+        subselect: boxed(NodeEnum::SelectStmt(Box::new(select))),
         ..Default::default()
     }))
 }

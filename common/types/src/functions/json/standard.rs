@@ -68,6 +68,8 @@ fn query(call: &Call, args: &[Value], result: Conclude) -> Result<Value> {
     if args[0].is_null() || args[1].is_null() {
         return Ok(Value::Null);
     }
+    // The fallbacks have the result's type, and unlike a polymorphic result they keep its modifier.
+    let call = &Call { result: call.arg_types[3], ..*call };
     let mut variables = Vec::new();
     for index in (FIRST_VARIABLE + 1..args.len()).step_by(2) {
         let (name, ty) =
@@ -129,7 +131,6 @@ fn document(call: &Call, args: &[Value], items: Vec<Item>) -> Result<Option<Valu
     let read = |json: Json| match &json {
         Json::String(text) if has_option(args, "omit_quotes") => input(text, call.result, call.env),
         Json::Array(_) | Json::Object(_) => convert(Part::Tree(&json), call.result, None, call.env),
-        Json::Null if !matches!(call.result.oid, oid::JSON | oid::JSONB) => crate::io::null(call.result, call.env),
         _ => input(&json.to_string(), call.result, call.env),
     };
     found.map(read).transpose()
