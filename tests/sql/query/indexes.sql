@@ -37,3 +37,10 @@ SELECT count(*) FROM item WHERE a > 8;
 SELECT count(*) FROM item WHERE tags @> '{fresh}';
 SELECT id FROM item WHERE upper(b) = 'W2' AND NOT done ORDER BY 1;
 CREATE INDEX ON item ((a || '-' || b));
+SELECT id FROM item WHERE id = 7 OR b = 'w1' AND a = 1 OR tags @> '{u3}' ORDER BY 1;
+SELECT a, id FROM item ORDER BY a DESC, id DESC LIMIT 13 OFFSET 8;
+-- One row of the first table says nothing about the order of the second.
+SELECT o.id FROM item i JOIN item o ON o.a = i.a WHERE i.id = 3 ORDER BY o.id DESC LIMIT 3;
+SELECT count(*) FROM item i WHERE EXISTS (SELECT FROM item o WHERE o.a = i.id AND o.id < 4);
+SELECT count(*) FROM item i WHERE NOT EXISTS (SELECT FROM item o WHERE o.id = i.a * 12);
+SELECT id FROM item WHERE id = 5 AND a IN (SELECT id FROM item);

@@ -14,6 +14,7 @@ pub struct SubplanState<'p> {
     root: Boxed<'p>,
     seen: Option<Vec<Value>>,
     answer: Value,
+    runs: u64,
     /// For `IN`: the rows without a NULL, and those with one.
     rows: RowSet,
     partial_rows: RowSet,
@@ -34,11 +35,13 @@ fn with_state<'p, T>(
             root: operators::build(&plan.root, frame),
             seen: None,
             answer: Value::Null,
+            runs: 0,
             rows,
             partial_rows,
         })
     });
     if !(plan.repeatable && frame.is_unchanged(&plan.depends_on, &mut state.seen)) {
+        state.runs += 1;
         state.root.start(cx, frame)?;
         if plan.hashed.is_empty() {
             state.answer = state.compute(plan, ty, cx, frame)?
@@ -50,6 +53,13 @@ fn with_state<'p, T>(
 }
 
 pub(super) fn run(index: usize, args: &[Expr], ty: Type, cx: &Context, frame: &mut Frame) -> Result<Value> {
+    let plan = &frame.plan().subplans[index];
+    if let Some(alternative) = plan.alternative.filter(|_| frame.subplans[index].is_none()) {
+        let searches = frame.subplans[alternative.index as usize].as_ref().map_or(0, |state| state.runs);
+        if (searches + 1) as f64 * alternative.cost < plan.root.cost {
+            return run(alternative.index as usize, &[], ty, cx, frame);
+        }
+    }
     let sought = eval_all(args, cx, frame)?;
     with_state(
         index,

@@ -152,7 +152,10 @@ impl Describer<'_> {
                     join("Hash Join", "Hash", side, details)
                 }
             }
-            Op::Sort { keys, .. } => Step { details: vec![("Sort Key", self.sort_keys(keys))], ..plain("Sort") },
+            Op::Sort { keys, presorted, .. } => Step {
+                details: vec![("Sort Key", self.sort_keys(keys))],
+                ..plain(if *presorted > 0 { "Incremental Sort" } else { "Sort" })
+            },
             Op::Unique { .. } => plain("Unique"),
             Op::Aggregate { grouping, .. } => {
                 grouping.keys.iter().for_each(|key| drop(self.slot_names.insert(key.slot, self.show(&key.expr))));
@@ -209,8 +212,16 @@ impl Describer<'_> {
 
     fn scan(&mut self, scan: &Scan) -> Step {
         self.name_row(&scan.alias, &scan.row);
-        let table = &*scan.row.table;
-        let (kind, index, condition) = match &scan.path {
+        self.path(scan, &scan.path)
+    }
+
+    fn path(&self, scan: &Scan, path: &Path) -> Step {
+        let (table, mut inputs) = (&*scan.row.table, Vec::new());
+        let (kind, index, condition) = match path {
+            Path::Union(paths) => {
+                inputs.extend(paths.iter().map(|path| self.path(scan, path)));
+                ("Bitmap Heap Scan", None, None)
+            }
             Path::All => ("Seq Scan", None, None),
             Path::RowId(probe) => ("Tid Scan", None, Some(("TID Cond", self.probe("ctid", probe)))),
             Path::Lookup(attribute, probe) => {
@@ -228,8 +239,9 @@ impl Describer<'_> {
                 ("Bitmap Index Scan", Some(*index), Some(("Index Cond", condition)))
             }
         };
-        let mut step = Step { kind, heading: kind.into(), details: condition.into_iter().collect(), ..Step::default() };
-        if matches!(&scan.path, Path::Index(path) if path.backward) {
+        let mut step =
+            Step { kind, heading: kind.into(), details: condition.into_iter().collect(), inputs, ..Step::default() };
+        if matches!(path, Path::Index(path) if path.backward) {
             step.heading += " Backward";
         }
         if let Some(name) = index.map(|index| &table.indexes[index].name) {

@@ -13,6 +13,7 @@ mod meter;
 mod scan;
 mod set_operation;
 mod simple;
+mod sort;
 mod window;
 mod window_frame;
 
@@ -62,8 +63,8 @@ pub fn build<'p>(node: &'p Node, frame: &Frame<'p>) -> Boxed<'p> {
             matched: None,
         }),
         Op::HashJoin(join) => Box::new(hash_join::Join::new(join, of(&join.probe.input), of(&join.build.input))),
-        Op::Sort { input, keys, bound, slots } => {
-            Box::new(simple::Sort { input: of(input), keys, bound, slots, sorter: None })
+        Op::Sort { input, keys, presorted, bound, slots } => {
+            Box::new(sort::Sort::new(of(input), keys, *presorted, bound, slots))
         }
         Op::Unique { input, keys } => {
             Box::new(simple::Unique { input: of(input), keys, previous: None, current: Vec::new() })

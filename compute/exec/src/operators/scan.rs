@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use smallvec::{SmallVec, smallvec};
 use tarn_format::{RowId, key};
-use tarn_sql::catalog::RelationKind;
+use tarn_sql::catalog::{Relation, RelationKind};
 use tarn_sql::expr::Expr;
 use tarn_sql::plan::{IndexPath, Path, Probe, RowSlots, Scan};
 use tarn_txn::Cursor;
@@ -19,7 +19,7 @@ use crate::{functions, store, system};
 pub fn build(scan: &Scan) -> Boxed<'_> {
     match scan.row.table.kind {
         RelationKind::System | RelationKind::Sequence => Box::new(Computed { scan, batches: Vec::new(), position: 0 }),
-        _ => Box::new(Stored { scan, source: None, is_index_readable: None }),
+        _ => Box::new(Stored { scan, source: None, are_indexes_readable: None }),
     }
 }
 
@@ -51,41 +51,58 @@ struct Stored<'p> {
     scan: &'p Scan,
     /// Opened by the first `next`, so that a scan that is never read evaluates nothing.
     source: Option<Source>,
-    is_index_readable: Option<bool>,
+    are_indexes_readable: Option<bool>,
 }
 
 impl Stored<'_> {
     fn open(&mut self, cx: &Context, frame: &mut Frame) -> Result<Source> {
         let table = &*self.scan.row.table;
-        let index = match &self.scan.path {
-            Path::Index(IndexPath { index, .. }) | Path::Inverted { index, .. } => Some(&table.indexes[*index]),
-            _ => None,
-        };
-        if self.is_index_readable.is_none() {
+        if self.are_indexes_readable.is_none() {
             if !store::is_readable(cx, frame.view(), table, table.storage)? {
+                let name = &table.name;
                 bail!(
                     SERIALIZATION_FAILURE,
-                    "could not serialize access: table \"{}\" was rewritten since the snapshot",
-                    table.name
+                    "could not serialize access: table \"{name}\" was rewritten since the snapshot"
                 );
             }
-            self.is_index_readable =
-                Some(index.map_or(Ok(true), |index| store::is_readable(cx, frame.view(), table, index.storage))?);
+            self.are_indexes_readable = Some(is_readable(&self.scan.path, table, cx, frame)?);
         }
-        let is_readable = self.is_index_readable == Some(true);
-        let ids = match (&self.scan.path, index) {
-            (Path::Index(path), Some(index)) => {
-                let searches = search(path, cx, frame)?.ranges(index, path.backward);
+        self.follow(&self.scan.path, cx, frame)
+    }
+
+    fn follow(&self, path: &Path, cx: &Context, frame: &mut Frame) -> Result<Source> {
+        let (table, is_readable) = (&*self.scan.row.table, self.are_indexes_readable == Some(true));
+        let ids = match path {
+            Path::Index(path) => {
+                let index = &table.indexes[path.index];
+                let ranges = search(path, cx, frame)?.ranges(index, path.backward);
                 if is_readable {
-                    return Ok(Source::Index(IndexCursor::new(index.storage, searches, path.backward)));
+                    return Ok(Source::Index(IndexCursor::new(index.storage, ranges, path.backward)));
                 }
-                Some(table::search_without_index(cx, frame.view(), table, index, &searches, path.backward)?)
+                Some(table::search_without_index(cx, frame.view(), table, index, &ranges, path.backward)?)
             }
-            (Path::Inverted { column, operator, operand, .. }, Some(index)) if is_readable => {
+            Path::Inverted { index, column, operator, operand } if is_readable => {
                 let operand = eval(operand, cx, frame)?;
-                table::search_inverted(frame.view(), index, *column, operator, &operand)?
+                table::search_inverted(frame.view(), &table.indexes[*index], *column, operator, &operand)?
             }
-            (Path::RowId(probe), _) => Some(
+            Path::Union(paths) if is_readable => {
+                let mut ids = Vec::new();
+                for path in paths {
+                    match self.follow(path, cx, frame)? {
+                        Source::Index(mut cursor) => {
+                            while let Some(id) = cursor.next(frame.view())? {
+                                ids.push(id);
+                            }
+                        }
+                        Source::Ids(found) => ids.extend(found),
+                        all @ Source::All(_) => return Ok(all),
+                    }
+                }
+                ids.sort_unstable();
+                ids.dedup();
+                Some(ids)
+            }
+            Path::RowId(probe) => Some(
                 probe_values(probe, cx, frame)?
                     .iter()
                     .filter_map(Value::non_null)
@@ -95,6 +112,17 @@ impl Stored<'_> {
             _ => None,
         };
         Ok(ids.map_or_else(|| Source::All(frame.view().scan_all(table.storage)), |ids| Source::Ids(ids.into_iter())))
+    }
+}
+
+/// False if the path uses an index that is newer than the snapshot.
+fn is_readable(path: &Path, table: &Relation, cx: &Context, frame: &Frame) -> Result<bool> {
+    match path {
+        Path::Index(IndexPath { index, .. }) | Path::Inverted { index, .. } => {
+            store::is_readable(cx, frame.view(), table, table.indexes[*index].storage)
+        }
+        Path::Union(paths) => paths.iter().try_fold(true, |all, path| Ok(all && is_readable(path, table, cx, frame)?)),
+        _ => Ok(true),
     }
 }
 

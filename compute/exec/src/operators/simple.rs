@@ -3,14 +3,13 @@
 use tarn_sql::catalog::Relation;
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::KeyTest;
-use tarn_sql::query::{Computed, SortKey};
+use tarn_sql::query::Computed;
 use tarn_types::{Result, Value};
 
 use super::scan::probe_values;
 use super::{Boxed, Operator};
 use crate::context::{Context, check, check_stack};
 use crate::eval::{Frame, eval, eval_into, holds, passes};
-use crate::spill::Sorter;
 
 pub struct Values<'p> {
     pub slots: &'p [Slot],
@@ -136,51 +135,6 @@ impl<'p> Operator<'p> for NestedLoop<'p> {
                 return Ok(true);
             }
         }
-    }
-}
-
-pub struct Sort<'p> {
-    pub input: Boxed<'p>,
-    pub keys: &'p [SortKey],
-    pub bound: &'p [Expr],
-    pub slots: &'p [Slot],
-    pub sorter: Option<Sorter>,
-}
-
-impl<'p> Sort<'p> {
-    fn read_input(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<Sorter> {
-        let mut row = Vec::new();
-        eval_into(self.bound, cx, frame, &mut row)?;
-        let counts = row.iter().map(|count| usize::try_from(count.non_null()?.as_int()).ok());
-        let bound = counts.reduce(|a, b| a?.checked_add(b?)).flatten();
-        let mut sorter = Sorter::new(cx.session, self.keys.iter().map(Into::into).collect(), bound);
-        while self.input.next(cx, frame)? {
-            row.reserve_exact((self.keys.len() + self.slots.len()).saturating_sub(row.len()));
-            eval_into(self.keys.iter().map(|key| &key.expr), cx, frame, &mut row)?;
-            if sorter.wants(&row) {
-                frame.save(self.slots, &mut row);
-                sorter.push(std::mem::take(&mut row))?;
-            }
-        }
-        sorter.finish()?;
-        Ok(sorter)
-    }
-}
-
-impl<'p> Operator<'p> for Sort<'p> {
-    fn start(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<()> {
-        self.sorter = None;
-        self.input.start(cx, frame)
-    }
-
-    fn next(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<bool> {
-        check()?;
-        if self.sorter.is_none() {
-            self.sorter = Some(self.read_input(cx, frame)?);
-        }
-        let Some(row) = self.sorter.as_mut().map(Sorter::pop).transpose()?.flatten() else { return Ok(false) };
-        self.slots.iter().zip(row.into_iter().skip(self.keys.len())).for_each(|(slot, value)| frame[*slot] = value);
-        Ok(true)
     }
 }
 

@@ -88,6 +88,14 @@ pub struct Subplan {
     pub depends_on: Vec<Slot>,
     /// Whether an answer may be used again while `depends_on` is unchanged.
     pub repeatable: bool,
+    pub alternative: Option<Alternative>,
+}
+
+/// For a hashed subplan, another that answers for one outer row at about this cost. It gives false for NULL.
+#[derive(Clone, Copy, Debug)]
+pub struct Alternative {
+    pub index: u32,
+    pub cost: f64,
 }
 
 #[derive(Debug)]
@@ -168,6 +176,8 @@ pub enum Op {
         input: Node,
         keys: Vec<SortKey>,
         bound: Vec<Expr>,
+        /// The input is already in order by this many of the keys.
+        presorted: usize,
         slots: Vec<Slot>,
     },
     /// The first of each run of rows with equal keys.
@@ -248,6 +258,8 @@ pub enum Path {
         operator: ArcStr,
         operand: Expr,
     },
+    /// The rows that any of several indexes finds, each once.
+    Union(Vec<Path>),
     RowId(Probe),
     /// The rows of a system relation in which one column has a value.
     Lookup(Attribute, Probe),
@@ -352,6 +364,7 @@ impl Path {
                 path.equal.iter().filter_map(Probe::expr).chain(bounds).for_each(visit);
             }
             Self::Inverted { operand, .. } => visit(operand),
+            Self::Union(paths) => paths.iter().for_each(|path| path.each_expr(visit)),
             Self::RowId(probe) | Self::Lookup(_, probe) => probe.expr().into_iter().for_each(visit),
         }
     }

@@ -43,6 +43,9 @@ impl KeyTest {
                     Comparison::NotEqual => true,
                 }
             }
+            Some(PartitionBound::Hash { modulus, remainder }) if self.comparison == Comparison::Equal => {
+                tarn_types::partition_hash(std::slice::from_ref(value)) % u64::from(*modulus) == u64::from(*remainder)
+            }
             _ => true,
         };
         values.iter().any(admits)

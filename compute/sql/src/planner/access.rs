@@ -3,7 +3,7 @@
 use tarn_types::Result;
 
 use super::Planner;
-use super::properties::provided_by;
+use super::properties::{conjuncts, provided_by};
 use super::query::{project, sort_cost};
 use super::restriction::{Limit, Restriction, over_slots};
 use super::source::Scanned;
@@ -28,6 +28,8 @@ pub(super) struct Wanted {
     pub rows: f64,
     /// There are no NULLs, so it does not matter where they go.
     pub any_nulls: bool,
+    /// A LIMIT that applies directly to the sorted rows of one table.
+    pub limit: Option<Expr>,
 }
 
 impl Wanted {
@@ -44,6 +46,14 @@ struct Candidate {
     /// It finds at most one row.
     is_single: bool,
     is_ordered: bool,
+    /// The share of the rows that it finds, as far as no replaced condition tells.
+    fraction: f64,
+}
+
+impl Candidate {
+    fn new(path: Path, replaces: Vec<usize>) -> Self {
+        Self { path, replaces, is_single: false, is_ordered: false, fraction: 1.0 }
+    }
 }
 
 impl Planner<'_> {
@@ -59,13 +69,17 @@ impl Planner<'_> {
         let mut candidates = self.candidates(source, &row, conditions, wanted)?;
         let (chosen, rows, cost) = match candidates.iter().position(|candidate| candidate.is_single) {
             Some(single) => {
-                (Candidate { is_ordered: true, ..candidates.swap_remove(single) }, 1.0, SEEK_COST + FETCH_COST)
+                // One row is in order by anything of its own, though not by what it is joined to.
+                let (own, keys) = (provided_by(source), wanted.iter().flat_map(|wanted| &wanted.keys));
+                let is_ordered =
+                    keys.map(|key| &key.expr).all(|key| self.reads(key).is_subset(&own) && !self.is_volatile(key));
+                (Candidate { is_ordered, ..candidates.swap_remove(single) }, 1.0, SEEK_COST + FETCH_COST)
             }
             None => self.cheapest(candidates, &row, conditions, wanted),
         };
         let mut probes = SlotSet::default();
         self.add_path_reads(&chosen.path, &mut probes);
-        let is_selective = !chosen.replaces.is_empty() || matches!(chosen.path, Path::Inverted { .. });
+        let is_selective = !chosen.replaces.is_empty() || matches!(chosen.path, Path::Inverted { .. } | Path::Union(_));
         let node = Node::new(Op::Scan(Scan { alias: source.name.clone(), row, path: chosen.path }), rows, cost);
         let rest = conditions.iter().enumerate().filter(|(position, _)| !chosen.replaces.contains(position));
         let node = self.filter(project(node, whole), rest.map(|(_, condition)| condition.clone()).collect());
@@ -92,12 +106,8 @@ impl Planner<'_> {
                 _ => continue,
             };
             let is_single = matches!(path, Path::RowId(Probe::Value(_)));
-            candidates.push(Candidate {
-                path,
-                replaces: restriction.replaces.into_iter().collect(),
-                is_single,
-                is_ordered: false,
-            });
+            candidates
+                .push(Candidate { is_single, ..Candidate::new(path, restriction.replaces.into_iter().collect()) });
         }
         for (position, index) in row.table.indexes.iter().enumerate() {
             if let Some(predicate) = &index.predicate
@@ -111,7 +121,60 @@ impl Planner<'_> {
                 _ => ordered(position, index, &keys, &restrictions, wanted),
             });
         }
+        if !candidates.iter().any(|candidate| candidate.is_single) {
+            for (position, condition) in conditions.iter().enumerate() {
+                if let Expr::Or(branches) = condition
+                    && !candidates.iter().any(|candidate| candidate.replaces.contains(&position))
+                {
+                    candidates.extend(self.union(source, row, branches)?);
+                }
+            }
+        }
         Ok(candidates)
+    }
+
+    /// For an OR, an index for each branch, if each has one.
+    fn union(&mut self, source: &Source, row: &RowSlots, branches: &[Expr]) -> Result<Option<Candidate>> {
+        let (mut paths, mut fraction) = (Vec::new(), 0.0);
+        for branch in branches {
+            let mut terms = conjuncts(Some(branch.clone()));
+            terms.retain(|term| !matches!(term, Expr::Or(_)));
+            let candidates = self.candidates(source, row, &terms, None)?;
+            let indexed = candidates
+                .into_iter()
+                .filter(|candidate| matches!(candidate.path, Path::Index(_) | Path::Inverted { .. }));
+            let ranked = indexed.map(|candidate| (self.fraction_read(&candidate, row, &terms), candidate.path));
+            let Some((own_fraction, path)) = ranked.min_by(|a, b| a.0.total_cmp(&b.0)) else { return Ok(None) };
+            fraction += own_fraction;
+            paths.push(path);
+        }
+        Ok(Some(Candidate { fraction, ..Candidate::new(Path::Union(paths), Vec::new()) }))
+    }
+
+    /// The share of the table that a candidate reads.
+    fn fraction_read(&mut self, candidate: &Candidate, row: &RowSlots, conditions: &[Expr]) -> f64 {
+        let stated = self.selectivity_of_all(candidate.replaces.iter().map(|position| &conditions[*position]));
+        let Path::Index(path) = &candidate.path else { return stated * candidate.fraction };
+        // Bounds that replace no condition save something too, as does a predicate.
+        let limits = path.equal.len() + path.lower.iter().chain(&path.upper).count();
+        let predicate = row.table.indexes[path.index].predicate.as_ref();
+        stated
+            * 0.1f64.powi(limits.saturating_sub(candidate.replaces.len()) as i32)
+            * predicate.map_or(1.0, |predicate| self.selectivity(&over_slots(predicate, row)))
+    }
+
+    /// What a condition costs for some rows, or for driving the scan.
+    fn condition_cost(&self, condition: &Expr, rows: f64, drives_scan: bool) -> f64 {
+        let mut cost = if drives_scan { 0.0 } else { 0.2 * rows };
+        condition.each(&mut |part| {
+            if let Expr::Subplan { index, .. } = part
+                && let subplan = &self.state.subplans[*index as usize]
+                && let Some(alternative) = subplan.alternative
+            {
+                cost += if drives_scan { subplan.root.cost } else { subplan.root.cost.min(rows * alternative.cost) };
+            }
+        });
+        cost
     }
 
     /// An index's expression in the form that conditions have by now.
@@ -136,37 +199,25 @@ impl Planner<'_> {
         let penalty = |setting| if self.env.is_on(setting) { 0.0 } else { DISCOURAGED_COST };
         let (scan_penalty, index_penalty) =
             (penalty("enable_seqscan"), penalty("enable_indexscan").min(penalty("enable_bitmapscan")));
-        candidates.insert(0, Candidate { path: Path::All, replaces: Vec::new(), is_single: false, is_ordered: false });
+        candidates.insert(0, Candidate::new(Path::All, Vec::new()));
         let costed = candidates.into_iter().map(|candidate| {
-            let mut rows =
-                total * self.selectivity_of_all(candidate.replaces.iter().map(|position| &conditions[*position]));
+            let rows = total * self.fraction_read(&candidate, row, conditions);
             let cost = match &candidate.path {
                 Path::All => total.max(LEAST_SCAN_COST) + scan_penalty,
                 Path::Lookup(..) => rows,
-                path => {
-                    rows *= match path {
-                        Path::Inverted { .. } => INVERTED_SELECTIVITY,
-                        Path::Index(path) => self.unstated_selectivity(path, &candidate, row),
-                        _ => 1.0,
-                    };
-                    SEEK_COST + FETCH_COST * rows + index_penalty
-                }
+                _ => SEEK_COST + FETCH_COST * rows + index_penalty,
             };
-            (candidate, rows, cost)
+            let checks = conditions.iter().enumerate();
+            let checks: f64 = checks
+                .map(|(position, condition)| {
+                    self.condition_cost(condition, rows, candidate.replaces.contains(&position))
+                })
+                .sum();
+            let rank =
+                wanted.map_or(cost + checks, |wanted| wanted.cost(result_rows, cost + checks, candidate.is_ordered));
+            (rank, (candidate, rows, cost))
         });
-        let rank = |(candidate, rows, cost): &(Candidate, f64, f64)| {
-            let cost = cost + 0.2 * rows * (conditions.len() - candidate.replaces.len()) as f64;
-            wanted.map_or(cost, |wanted| wanted.cost(result_rows, cost, candidate.is_ordered))
-        };
-        costed.min_by(|a, b| rank(a).total_cmp(&rank(b))).expect("a full scan is always possible")
-    }
-
-    /// What an index scan saves through its predicate, and through bounds that replace no condition.
-    fn unstated_selectivity(&mut self, path: &IndexPath, candidate: &Candidate, row: &RowSlots) -> f64 {
-        let limits = path.equal.len() + path.lower.iter().chain(&path.upper).count();
-        let predicate = row.table.indexes[path.index].predicate.as_ref();
-        0.1f64.powi(limits.saturating_sub(candidate.replaces.len()) as i32)
-            * predicate.map_or(1.0, |predicate| self.selectivity(&over_slots(predicate, row)))
+        costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a full scan is always possible").1
     }
 
     pub(super) fn add_path_reads(&self, path: &Path, slots: &mut SlotSet) {
@@ -179,7 +230,7 @@ fn inverted(index: usize, keys: &[Expr], restrictions: &[Restriction]) -> Option
         let Limit::Holds(operator, operand) = &restriction.limit else { return None };
         let column = keys.iter().position(|key| key == restriction.key)?;
         let path = Path::Inverted { index, column, operator: operator.clone(), operand: operand.clone() };
-        Some(Candidate { path, replaces: Vec::new(), is_single: false, is_ordered: false })
+        Some(Candidate { fraction: INVERTED_SELECTIVITY, ..Candidate::new(path, Vec::new()) })
     })
 }
 
@@ -227,11 +278,11 @@ fn ordered(
         && !index.deferrable
         && path.equal.len() == keys.len()
         && path.equal.iter().all(|probe| matches!(probe, Probe::Value(_)));
-    (is_limited || direction.is_some()).then_some(Candidate {
-        path: Path::Index(path),
-        replaces,
+    let is_ordered = direction.is_some();
+    (is_limited || is_ordered).then(|| Candidate {
         is_single,
-        is_ordered: direction.is_some(),
+        is_ordered,
+        ..Candidate::new(Path::Index(path), replaces)
     })
 }
 

@@ -79,7 +79,7 @@ impl Planner<'_> {
                 Ok(self.finish(outer, &needed.union(&reads).union(&inner.free))?.and(&inner).with(&reads, []))
             }
             Op::HashJoin(join) => self.finish_hash_join(join, needed),
-            Op::Sort { input, keys, bound, slots } => {
+            Op::Sort { input, keys, bound, slots, .. } => {
                 let usage = over(input, self.reads_all(keys.iter().map(|key| &key.expr).chain(bound.iter())))?;
                 *slots = usage.among(needed);
                 Ok(usage)

@@ -89,6 +89,9 @@ impl Planner<'_> {
         let (all, Group { mut members, conditions, marker }) = (group.provides(), group);
         let (unrelated, related): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|expr| !self.reads(expr).intersects(&all));
+        let (each_row, once): (Vec<_>, Vec<_>) = unrelated.into_iter().partition(|expr| self.is_volatile(expr));
+        let unlimited = wanted.filter(|_| !each_row.is_empty()).map(|wanted| Wanted { limit: None, ..wanted.clone() });
+        let wanted = unlimited.as_ref().or(wanted);
         let (mut node, is_ordered) = match &members[..] {
             [] => (Node::once(), wanted.is_some()),
             [Member { optional: None, .. }] => self.part(members.remove(0).part, related, wanted)?,
@@ -97,7 +100,6 @@ impl Planner<'_> {
                 self.solve(problem, wanted)?
             }
         };
-        let (each_row, once): (Vec<_>, Vec<_>) = unrelated.into_iter().partition(|expr| self.is_volatile(expr));
         if !once.is_empty() {
             let (outer, rows, cost) = (self.filter(Node::once(), once), node.rows, node.cost);
             node = nested_loop(outer, node, Vec::new(), false, (rows, cost));
@@ -191,8 +193,11 @@ impl Planner<'_> {
         for input in starts {
             let mut firsts = vec![None];
             if let (Some(wanted), Some((source, local))) = (wanted, &inputs[input].table)
-                && let (node, true) =
-                    self.source((**source).clone(), local.clone(), Some(&Wanted { rows: 1.0, ..wanted.clone() }))?
+                && let (node, true) = self.source(
+                    (**source).clone(),
+                    local.clone(),
+                    Some(&Wanted { rows: 1.0, limit: None, ..wanted.clone() }),
+                )?
             {
                 firsts.push(Some(node));
             }

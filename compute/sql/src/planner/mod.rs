@@ -18,6 +18,7 @@ mod query;
 mod restriction;
 mod rewrite;
 mod selectivity;
+mod semijoin;
 mod source;
 mod subplan;
 mod target;

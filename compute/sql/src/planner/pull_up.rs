@@ -4,9 +4,8 @@ use foldhash::HashMap;
 use tarn_types::{Type, oid};
 
 use super::Planner;
-use super::properties::{provided_by, substitute};
+use super::properties::{own_slots, substitute};
 use crate::expr::{Expr, Row, Slot};
-use crate::plan::SlotSet;
 use crate::query::*;
 use crate::walk::Walk;
 
@@ -99,8 +98,7 @@ impl Planner<'_> {
 
 /// Whether each output is NULL when an outer join makes the subquery's tables NULL.
 fn passes_nulls(select: &Select) -> bool {
-    let mut own = SlotSet::default();
-    select.from.iter().for_each(|item| item.each_source(&mut |source| own.add(&provided_by(source))));
+    let own = own_slots(select);
     select.targets.iter().all(|target| matches!(target.expr.unlabelled(), Expr::Column(slot, _) if own.contains(*slot)))
 }
 

@@ -6,6 +6,7 @@ use super::Planner;
 use super::access::Wanted;
 use super::from::Group;
 use super::properties::{conjuncts, own_exprs};
+use super::semijoin::mark_conditions;
 use crate::catalog::RelationKind;
 use crate::expr::{Expr, Slot, Test};
 use crate::plan::{Node, Op, RowSlots};
@@ -13,12 +14,18 @@ use crate::query::*;
 
 /// How many rows a LIMIT is assumed to want when its value is not yet known.
 const UNKNOWN_LIMIT: f64 = 100.0;
+const MAX_PRESORTED_KEYS: usize = 3;
 pub(super) const ROWS_PER_SET: f64 = 100.0;
 
 impl Planner<'_> {
     pub(super) fn query(&mut self, mut query: Query) -> Result<Node> {
         self.env.check_interrupts()?;
         std::mem::take(&mut query.with).into_iter().try_for_each(|cte| self.cte(cte))?;
+        match &mut query.body {
+            Body::Select(select) => select.filter.iter_mut().for_each(mark_conditions),
+            Body::Modify(modify) => modify.filter.iter_mut().for_each(mark_conditions),
+            Body::Values(_) | Body::SetOperation(_) => {}
+        }
         own_exprs(&mut query).into_iter().try_for_each(|expr| self.prepare(expr))?;
         let Query { body, columns, order_by, offset, limit, with_ties, .. } = query;
         let slots: Vec<Slot> = columns.iter().map(|column| column.slot).collect();
@@ -81,10 +88,13 @@ impl Planner<'_> {
             let target = targets.iter().find(|target| matches!(key.expr, Expr::Column(slot, _) if slot == target.slot));
             SortKey { expr: target.map_or(&key.expr, |target| &target.expr).clone(), ..*key }
         };
-        let wanted = Wanted { keys: keys.iter().map(definition).collect(), rows: rows_wanted(bound), any_nulls: false };
-        let (mut node, is_ordered) = match grouping {
-            Some(grouping) => (self.grouped(group, grouping)?, false),
-            None => self.join(group, Some(&wanted).filter(|_| is_streamed && !keys.is_empty()))?,
+        let limit = if let ([limit], [], []) = (bound, &locked[..], &unique[..]) { Some(limit.clone()) } else { None };
+        let wanted =
+            Wanted { keys: keys.iter().map(definition).collect(), rows: rows_wanted(bound), any_nulls: false, limit };
+        let (mut node, presorted) = match grouping {
+            Some(grouping) => (self.grouped(group, grouping)?, 0),
+            None if is_streamed && !keys.is_empty() => self.join_in_order(group, wanted)?,
+            None => (self.join(group, None)?.0, 0),
         };
         node = self.filter(node, conjuncts(having));
         for window in windows.into_iter().filter(|window| !window.calls.is_empty()) {
@@ -106,10 +116,10 @@ impl Planner<'_> {
             late.extend(early.iter().filter(|target| !self.is_volatile(&target.expr)).cloned());
         }
         node = project(node, early);
-        if !is_ordered {
+        if presorted < keys.len() {
             let is_last_cut =
                 locked.is_empty() && unique.is_empty() && !late.iter().any(|target| target.expr.returns_set());
-            node = sort(node, keys, bound.iter().filter(|_| is_last_cut).cloned().collect());
+            node = sort_from(node, keys, presorted, bound.iter().filter(|_| is_last_cut).cloned().collect());
         }
         if !locked.is_empty() {
             node = node.under(2.0, |input| Op::Lock { input, rows: locked, recheck });
@@ -120,6 +130,25 @@ impl Planner<'_> {
         }
         node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
         Ok(project(node, late))
+    }
+
+    /// Returns the rows of a group, and by how many of the wanted keys they are in order.
+    fn join_in_order(&mut self, group: Group, mut wanted: Wanted) -> Result<(Node, usize)> {
+        let is_of_tables = group.sources().iter().all(|(source, _)| source.relation().is_some());
+        let spare = (is_of_tables && wanted.rows.is_finite() && wanted.keys.len() > 1).then(|| group.clone());
+        let (node, is_ordered) = self.join(group, Some(&wanted))?;
+        let Some(group) = spare.filter(|_| !is_ordered && node.rows > wanted.rows) else {
+            return Ok((node, if is_ordered { wanted.keys.len() } else { 0 }));
+        };
+        // For the first few rows, an index on the leading keys leaves little to sort.
+        wanted.limit = None;
+        for count in (1..wanted.keys.len().min(MAX_PRESORTED_KEYS + 1)).rev() {
+            wanted.keys.truncate(count);
+            if let (partly, true) = self.join(group.clone(), Some(&wanted))? {
+                return Ok((partly, count));
+            }
+        }
+        Ok((node, 0))
     }
 
     fn locked_rows(&self, group: &Group, locks: &[RowLock]) -> Result<Vec<(RowLock, RowSlots)>> {
@@ -176,7 +205,9 @@ impl Planner<'_> {
             let (value, mut group) = (&aggregate.call.args[0], group.clone());
             group.conditions.push(value.clone().test(Test::NotNull));
             let key = SortKey { expr: value.clone(), descending: name == "max", nulls_first: false };
-            let (input, true) = self.join(group, Some(&Wanted { keys: vec![key], rows: 1.0, any_nulls: true }))? else {
+            let (input, true) =
+                self.join(group, Some(&Wanted { keys: vec![key], rows: 1.0, any_nulls: true, limit: None }))?
+            else {
                 return Ok(None);
             };
             let first = Op::Limit { input, offset: None, limit: Some(Expr::integer(1)), ties: Vec::new() };
@@ -272,11 +303,15 @@ pub(super) fn sort_cost(rows: f64) -> f64 {
 }
 
 fn sort(input: Node, keys: Vec<SortKey>, bound: Vec<Expr>) -> Node {
+    sort_from(input, keys, 0, bound)
+}
+
+fn sort_from(input: Node, keys: Vec<SortKey>, presorted: usize, bound: Vec<Expr>) -> Node {
     if keys.is_empty() {
         return input;
     }
     let cost_per_row = sort_cost(input.rows);
-    input.under(cost_per_row, |input| Op::Sort { input, keys, bound, slots: Vec::new() })
+    input.under(cost_per_row, |input| Op::Sort { input, keys, bound, presorted, slots: Vec::new() })
 }
 
 fn rows_wanted(bound: &[Expr]) -> f64 {

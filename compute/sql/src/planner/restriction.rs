@@ -106,6 +106,7 @@ impl Planner<'_> {
             Expr::Subplan { index, args, .. } if args.len() == 1 => {
                 Some((args[0].unlabelled(), Limit::Equal(Probe::Subplan(*index))))
             }
+            Expr::Test(inner, Test::True) => self.exact_limit(inner, own),
             Expr::Test(key, Test::Null) => Some((key.unlabelled(), Limit::Equal(Probe::Null))),
             Expr::Column(..) => Some((condition, Limit::Equal(Probe::Value(Expr::boolean(true))))),
             Expr::Not(key) if matches!(**key, Expr::Column(..)) => {

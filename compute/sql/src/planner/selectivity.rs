@@ -121,6 +121,7 @@ impl Planner<'_> {
                 };
                 (length / self.distinct_values(&call.args[0]).unwrap_or(UNKNOWN_DISTINCT)).min(1.0)
             }
+            Expr::Test(inner, Test::True) => self.selectivity(inner),
             Expr::Subplan { index, args, .. } if args.len() == 1 => {
                 let rows = self.state.subplans[*index as usize].root.rows;
                 (rows / self.distinct_values(&args[0]).unwrap_or(UNKNOWN_DISTINCT)).min(0.5)

@@ -11,7 +11,7 @@ use super::properties::{provided_by, substitute};
 use super::pull_up::whole_row;
 use super::query::{ROWS_PER_SET, project};
 use super::restriction::{Limit, over_slots};
-use crate::catalog::Relation;
+use crate::catalog::{PartitionStrategy, Relation};
 use crate::expr::{Expr, Slot};
 use crate::plan::{HashJoin, JoinSide, Node, Op, RowSlots, SlotSet, TableUse};
 use crate::query::*;
@@ -55,7 +55,14 @@ impl Planner<'_> {
         let node = match source.relation() {
             Some(_) => self.relation(&source, conditions, None)?.node,
             None => {
-                let whole = self.whole_row(&source);
+                let mut whole = self.whole_row(&source);
+                // A view that is being changed has no row ids, but MERGE must tell its rows from an outer join's padding.
+                if let Some(change) = self.state.changes.get(&source.row) {
+                    let place = [(source.row_id(), 0), (source.table_oid(), change.target.table.oid)];
+                    whole.extend(
+                        place.map(|(slot, value)| Computed { slot, expr: Expr::constant(value, tarn_types::oid::OID) }),
+                    );
+                }
                 let guards = self.guards(&source)?;
                 let node = project(self.derived(source)?, whole);
                 self.filter(node, [guards, conditions].concat())
@@ -76,6 +83,7 @@ impl Planner<'_> {
     pub(super) fn guards(&mut self, source: &Source) -> Result<Vec<Expr>> {
         let mut terms = Vec::new();
         for mut guard in self.state.guards.get(&source.row).cloned().unwrap_or_default() {
+            super::semijoin::mark_conditions(&mut guard);
             self.prepare(&mut guard)?;
             guard.into_conjuncts(&mut terms);
         }
@@ -249,7 +257,8 @@ impl Planner<'_> {
             .filter(|found| found.key == first_key.unlabelled())
             .map(|found| found.limit)
             .collect();
-        let tests: Vec<_> = limits.iter().filter_map(Limit::as_test).collect();
+        let is_testable = key.strategy != PartitionStrategy::Hash || key.keys.len() == 1;
+        let tests: Vec<_> = limits.iter().filter(|_| is_testable).filter_map(Limit::as_test).collect();
         let mut partitions: Vec<&Arc<Relation>> = self.catalog.partitions(row.table.oid).collect();
         partitions.sort_by(|a, b| crate::plan::bound_order(a, b));
         let mut parts = Vec::new();
@@ -262,7 +271,15 @@ impl Planner<'_> {
             let usage =
                 self.state.requirements.locks.iter().filter(|lock| lock.0 == row.table.oid).map(|lock| lock.1).max();
             self.state.requirements.locks.push((partition.oid, usage.unwrap_or(TableUse::Read)));
-            let mut part = self.scan_tree(source, row.of_partition(partition), conditions, None)?;
+            // Under a LIMIT, the first rows of each partition are enough for the sort above.
+            let wanted = wanted.filter(|wanted| wanted.limit.is_some());
+            let mut part = self.scan_tree(source, row.of_partition(partition), conditions, wanted)?;
+            if let Some(wanted) = wanted.filter(|_| part.is_ordered) {
+                let rows = part.node.rows.min(wanted.rows);
+                let cost = wanted.cost(part.node.rows, part.node.cost, true);
+                let first = Op::Limit { input: part.node, offset: None, limit: wanted.limit.clone(), ties: Vec::new() };
+                part.node = Node::new(first, rows, cost);
+            }
             if !later.is_empty() {
                 part.node =
                     part.node.under(0.0, |input| Op::Prune { input, partition: partition.clone(), tests: later });

@@ -4,7 +4,7 @@ use tarn_types::{Comparison, Result};
 
 use super::Planner;
 use super::properties::conjuncts;
-use crate::expr::{Expr, Subquery, SubqueryKind};
+use crate::expr::{Expr, Subquery, SubqueryKind, Test};
 use crate::plan::{CtePlan, Node, Op, SlotSet, Subplan};
 use crate::query::{Body, Command, Cte, Distinct, Query};
 
@@ -19,6 +19,18 @@ impl Planner<'_> {
     }
 
     fn plan_subqueries(&mut self, expr: &mut Expr) -> Result<()> {
+        let reversible = match expr {
+            Expr::Subquery(subquery) => Some(subquery).filter(|subquery| subquery.kind == SubqueryKind::Exists),
+            Expr::Test(inner, Test::True) => match &mut **inner {
+                Expr::Subquery(subquery) if subquery.kind == SubqueryKind::Any => Some(subquery),
+                _ => None,
+            },
+            _ => None,
+        };
+        if let Some(planned) = reversible.map(|subquery| self.semijoin(subquery)).transpose()?.flatten() {
+            *expr = planned.test(Test::True);
+            return Ok(());
+        }
         expr.try_each_child(|child| self.plan_subqueries(child))?;
         if matches!(expr, Expr::Subquery(_))
             && let Expr::Subquery(subquery) = expr.take()
@@ -28,7 +40,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn subplan(&mut self, subquery: Subquery) -> Result<Expr> {
+    pub(super) fn subplan(&mut self, subquery: Subquery) -> Result<Expr> {
         let Subquery { kind, mut query, mut test, ty } = subquery;
         if kind == SubqueryKind::Exists {
             keep_only_existence(&mut query);
@@ -45,7 +57,7 @@ impl Planner<'_> {
         }
         free.add(&self.reads(&test).without(&outputs));
         let (depends_on, repeatable) = (free.to_vec(), !has_effects || free.is_empty());
-        self.state.subplans.push(Subplan { root, kind, test, hashed, depends_on, repeatable });
+        self.state.subplans.push(Subplan { root, kind, test, hashed, depends_on, repeatable, alternative: None });
         Ok(Expr::Subplan { index: self.state.subplans.len() as u32 - 1, args, ty })
     }
 
