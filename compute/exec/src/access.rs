@@ -168,7 +168,7 @@ pub fn database_header(database: &Database) -> Header {
         converted.collect()
     });
     let (name, comment) = (database.name.as_str().into(), database.comment.clone());
-    Header { oid: database.oid, name, schema: 0, owner: database.owner, acl: grants, comment }
+    Header { oid: database.oid, name, owner: database.owner, acl: grants, comment, ..Header::default() }
 }
 
 fn held_on_database(tenant: &Tenant, role: Oid, database: &Database) -> Privileges {

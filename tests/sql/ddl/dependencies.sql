@@ -74,3 +74,9 @@ create domain region as text;
 create table split (r region) partition by list (r);
 drop domain region cascade;
 select to_regclass('split');
+
+-- What depends on a temporary table goes with it.
+create temp table passing (a int);
+create function passing_rows() returns setof passing language sql as 'select * from passing';
+discard temp;
+select to_regproc('passing_rows');

@@ -144,8 +144,9 @@ pub fn change(session: &Session, oid: Oid, object: Option<Object>) {
     pending.count += 1;
 }
 
-fn is_temporary(object: &Object) -> bool {
-    object.schema == TEMP_SCHEMA || object.oid == TEMP_SCHEMA
+/// Whether only this session has the object, which is never stored.
+pub fn is_temporary(object: &Object) -> bool {
+    object.schema == TEMP_SCHEMA || object.oid == TEMP_SCHEMA || object.needs_temporary
 }
 
 /// Runs the `ON COMMIT` actions and writes the changed objects.

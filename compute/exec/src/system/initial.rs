@@ -37,7 +37,7 @@ pub fn system_kind(relation: Oid) -> &'static str {
 }
 
 fn header(oid: Oid, name: &str, schema: Oid) -> Header {
-    Header { oid, name: name.into(), schema, owner: BOOTSTRAP_ROLE, acl: None, comment: None }
+    Header { oid, name: name.into(), schema, owner: BOOTSTRAP_ROLE, ..Header::default() }
 }
 
 fn open_to_all(header: Header, kind: Securable, privileges: Privileges) -> Header {

@@ -179,7 +179,7 @@ impl<'s> Ddl<'s> {
     /// Writes a new object, or one that was opened. It takes its names, and keeps what it needs from being dropped.
     pub fn put(&mut self, object: impl Into<Object>) -> Result<()> {
         context::check()?;
-        let object = object.into();
+        let mut object = object.into();
         let old = self.catalog.object(object.oid).cloned();
         let kept_names = old.as_ref().filter(|old| old.schema == object.schema).map(Object::names).unwrap_or_default();
         let names =
@@ -203,6 +203,18 @@ impl<'s> Ddl<'s> {
             |object: &Object| -> BTreeSet<Oid> { object.dependencies().iter().map(|found| found.on.oid).collect() };
         for needed in needs(&object).difference(&old.as_ref().map(needs).unwrap_or_default()) {
             if let Some(holder) = self.catalog.holder(*needed).filter(|holder| holder.oid != object.oid).cloned() {
+                if store::is_temporary(&holder) && !store::is_temporary(&object) {
+                    if old.is_some() || object.as_relation().is_some_and(|relation| relation.storage.0 != 0) {
+                        let (noun, name) = (object.noun(), &object.name);
+                        bail!(
+                            FEATURE_NOT_SUPPORTED,
+                            "permanent {noun} \"{name}\" cannot depend on temporary {} \"{}\"",
+                            holder.noun(),
+                            holder.name
+                        );
+                    }
+                    object.header_mut().needs_temporary = true;
+                }
                 self.lock(holder.oid, LockMode::AccessShare)?;
                 if self.catalog.holder(*needed).is_none() {
                     bail!(UNDEFINED_OBJECT, "{} \"{}\" was concurrently dropped", holder.noun(), holder.name);
@@ -295,7 +307,7 @@ impl<'s> Ddl<'s> {
     pub fn new_header(&self, name: &str, schema: Oid, kind: Securable) -> Result<Header> {
         let owner = self.current_role();
         let acl = self.initial_grants(owner, schema, kind);
-        Ok(Header { oid: self.new_oid()?, name: name.into(), schema, owner, acl, comment: None })
+        Ok(Header { oid: self.new_oid()?, name: name.into(), schema, owner, acl, ..Header::default() })
     }
 
     /// A relation with a row type, and as yet no columns or storage.

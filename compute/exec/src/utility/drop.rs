@@ -197,6 +197,15 @@ impl Ddl<'_> {
             context::check()?;
             visited += 1;
             doomed.extend(self.parts_of(address).into_iter().map(|part| (part, None)));
+            let mut keys = self
+                .catalog
+                .find_relation(address.oid)
+                .into_iter()
+                .flat_map(|table| &table.partition_key)
+                .flat_map(|key| &key.keys);
+            if keys.any(|key| key.attributes().contains(&address.attribute)) {
+                doomed.entry(Address::of(address.oid)).or_insert(Some(address));
+            }
             for object in self.catalog.dependents(address.oid) {
                 let applies =
                     |found: &&Dependency| found.on == address || found.on.oid == address.oid && address.attribute == 0;
@@ -227,16 +236,7 @@ impl Ddl<'_> {
                 };
                 let copies = self.catalog.partitions(table.oid).filter_map(|partition| copy(partition));
                 let default = column.default.as_ref().map(|default| Address::of(default.oid));
-                let is_key = table
-                    .partition_key
-                    .iter()
-                    .flat_map(|key| &key.keys)
-                    .any(|key| key.attributes().contains(&address.attribute));
-                copies
-                    .chain(is_key.then_some(Address::of(table.oid)))
-                    .chain(default)
-                    .chain([Address::column(table.row_type, address.attribute)])
-                    .collect()
+                copies.chain(default).chain([Address::column(table.row_type, address.attribute)]).collect()
             }
             Some(Part::Whole(Object::Extension(extension))) => {
                 let name = Some(extension.name.as_str());

@@ -48,7 +48,7 @@ impl Ddl<'_> {
         }
         let (oid, owner, comment) = (self.new_oid()?, self.current_role(), Some(description.to_owned()));
         self.put(Extension {
-            header: Header { oid, name: name.into(), schema, owner, acl: None, comment },
+            header: Header { oid, name: name.into(), schema, owner, comment, ..Header::default() },
             version: version.to_owned(),
         })
     }

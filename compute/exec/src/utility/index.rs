@@ -368,7 +368,14 @@ impl Ddl<'_> {
                 && is_equivalent(own, &copy)
                 && (constraint.is_none() || partition.constraint_of_index(own.oid).is_some())
         };
-        match partition.indexes.iter().find(is_usable) {
+        let is_primary =
+            |table: &Relation, index: &Index| table.primary_key().is_some_and(|(_, primary)| primary.oid == index.oid);
+        match partition
+            .indexes
+            .iter()
+            .filter(is_usable)
+            .min_by_key(|own| is_primary(&partition, own) != is_primary(parent, index))
+        {
             Some(own) => self.link_index(&partition, own.oid, index.oid, constraint),
             None => {
                 let key = constraint.map(|constraint| Key { parent: Some(constraint.oid), ..constraint.into() });

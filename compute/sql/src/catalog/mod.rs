@@ -55,6 +55,9 @@ pub struct Header {
     pub owner: Oid,
     pub acl: Acl,
     pub comment: Option<String>,
+    /// It depends on a temporary object, and so lasts no longer than the session.
+    #[serde(skip)]
+    pub needs_temporary: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -157,10 +157,8 @@ impl<'a> Printer<'a> {
             }
             Expr::Field(field) => self.field(field),
             Expr::Subscript(subscript) => {
-                let is_name = matches!(
-                    self.resolved(&subscript.container),
-                    Expr::Column(..) | Expr::Attribute(..) | Expr::Field(_)
-                );
+                let is_name = matches!(self.resolved(&subscript.container), Expr::Column(..) | Expr::Field(_))
+                    || matches!(subscript.container, Expr::Attribute(..)) && self.subject.is_some();
                 self.enclosed(!is_name, |printer| printer.expr(&subscript.container));
                 self.subscripts(subscript);
             }

@@ -11,7 +11,7 @@ impl<'a> Printer<'a> {
     /// `titles` overrides the names of the columns. Unless `titles_matter`, one without a name gets no `AS`.
     pub(super) fn query(&mut self, query: &'a Query, titles: Option<&[ArcStr]>, titles_matter: bool) {
         let outer = (self.indent, self.qualify, self.names.len(), self.ctes.len());
-        let is_nested = self.depth > 0 || self.subject.is_some() || !self.parameters.is_empty();
+        let is_nested = self.depth > 0 || self.subject.is_some();
         self.depth += 1;
         self.ctes.extend(query.with.iter().map(|cte| cte.name.clone()));
         let sources = match &query.body {

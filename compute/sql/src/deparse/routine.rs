@@ -67,6 +67,7 @@ pub fn routine_body(env: &dyn Environment, routine: &Routine) -> Option<String> 
         let mut printer = Printer {
             parameters: if has_query { qualified } else { names("") },
             multiline: false,
+            depth: 1,
             ..Printer::new(env, false)
         };
         printer.outermost(value);
