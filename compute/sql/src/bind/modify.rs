@@ -6,13 +6,13 @@ use tarn_types::{Result, Type, bail, err, oid};
 
 use super::expr::anonymous_row;
 use super::indirection::Assigned;
-use super::scope::Reach;
+use super::scope::{Reach, ScopeColumn};
 use super::select::Unknowns;
 use super::sublink::subquery;
 use super::{Binder, Clause};
 use crate::ast::{self, CmdType, Locate, MergeMatchKind, NodeEnum, NodeExt, OverridingKind};
 use crate::catalog::{Column, Relation, RelationKind, lookup_relation};
-use crate::expr::{CastMethod, Expr, SubqueryKind};
+use crate::expr::{Case, CastMethod, Expr, SubqueryKind, Test};
 use crate::query::*;
 
 /// A column, or a part of one, that INSERT fills.
@@ -387,6 +387,12 @@ impl<'a> Binder<'a> {
             self.level().entries.swap_remove(position);
             let old = self.returning_alias(table, clause, ast::ReturningOptionKind::ReturningOptionOld, "old")?;
             let new = self.returning_alias(table, clause, ast::ReturningOptionKind::ReturningOptionNew, "new")?;
+            if modify.command == Command::Insert && table.kind == RelationKind::Table {
+                let xmax = ScopeColumn { name: "xmax".into(), expr: self.locker_of_inserted(&old)?, origin: None };
+                let entry = &mut self.level().entries[position];
+                entry.columns.push(xmax);
+                entry.unlisted = 1;
+            }
             let action = self.new_slot();
             self.level().merge_action = Some(action);
             let place = if modify.command == Command::Merge { Clause::MergeReturning } else { Clause::Returning };
@@ -399,6 +405,14 @@ impl<'a> Binder<'a> {
             modify.returning = Some(Returning { current, old, new, action, targets: targets.computed });
         }
         Ok(Query::new(Body::Modify(Box::new(modify)), columns))
+    }
+
+    /// `xmax` after an INSERT: zero for a new row, and this transaction, which has locked it, for one that was updated.
+    fn locker_of_inserted(&mut self, old: &Source) -> Result<Expr> {
+        let (ty, own) = (Type::of(oid::XID), self.builtin_call("pg_current_xact_id", Vec::new())?);
+        let is_new = Expr::Column(old.row_id(), Type::of(oid::TID)).test(Test::Null);
+        let (arms, otherwise) = (vec![(is_new, Expr::constant(0, oid::XID))], self.explicit_cast(own, ty)?);
+        Ok(Expr::Case(Box::new(Case { operand: None, arms, otherwise, ty })))
     }
 
     fn returning_alias(
