@@ -26,3 +26,5 @@ SELECT variance(9e70000 + n) FROM generate_series(1, 5) n;
 
 -- DISTINCT ON chooses its rows before they are multiplied.
 SELECT DISTINCT ON (whole) whole, generate_series(1, 2) FROM sample WHERE whole > 0 ORDER BY whole;
+-- Without ORDER BY, it chooses among the multiplied rows.
+SELECT count(*) FROM (SELECT DISTINCT ON (whole) whole, generate_series(1, 2) FROM sample) chosen;

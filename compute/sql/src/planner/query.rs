@@ -104,7 +104,7 @@ impl Planner<'_> {
             |target: &Computed| keys.iter().any(|key| matches!(key.expr, Expr::Column(slot, _) if slot == target.slot));
         // Whatever is not sorted by is computed last, and so only for the rows that are returned.
         let expands_late =
-            !keys.is_empty() && !targets.iter().any(|target| is_key(target) && target.expr.returns_set());
+            !order_by.is_empty() && !targets.iter().any(|target| is_key(target) && target.expr.returns_set());
         if distinct == Distinct::All || !expands_late {
             node = self.expand(node, targets.iter_mut().map(|target| &mut target.expr).collect());
         }
