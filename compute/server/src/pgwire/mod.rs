@@ -5,6 +5,7 @@
 
 mod backend;
 mod frontend;
+mod linger;
 mod messages;
 mod scram;
 mod socket;
@@ -27,6 +28,7 @@ use tokio::time::{Instant, Sleep};
 
 pub(crate) use tls::Tls;
 
+use self::linger::Linger;
 use self::messages::{Flow, Handler};
 use self::socket::Socket;
 use self::wire::Wire;
@@ -77,8 +79,9 @@ async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>, runner: &mut Runner) -> R
 }
 
 async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -> Result<()> {
+    let mut linger = Linger::default();
     let ending = loop {
-        if let Err(error) = wait_for_work(&handler, wire).await {
+        if let Err(error) = linger.wait(handler.session.pid(), wait_for_work(&handler, wire)).await {
             break Err(error);
         }
         let flow;
