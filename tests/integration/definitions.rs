@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::harness::{Tarn, ask, stdout_of};
+use crate::harness::{Tarn, ask, stdout_of, wait_until};
 
 /// Scripts that leave behind objects of every kind. Some of their statements fail on purpose.
 const SCRIPTS: [&str; 6] = [
@@ -32,8 +32,10 @@ fn load(tarn: &Tarn, database: &str, script: &str) {
     stdout_of(tarn.program("psql").args(["--dbname", database, "--file"]).arg(path));
 }
 
+/// Without the positions of sequences, which a kill moves forward.
 fn dump(tarn: &Tarn, database: &str) -> String {
-    stdout_of(tarn.program("pg_dump").args(["--restrict-key=fixed", database]))
+    let dumped = stdout_of(tarn.program("pg_dump").args(["--restrict-key=fixed", database]));
+    dumped.split_inclusive('\n').filter(|line| !line.starts_with("SELECT pg_catalog.setval")).collect()
 }
 
 /// Restores a dump into a new database, and dumps that.
@@ -92,4 +94,41 @@ fn psql_lists_and_describes_objects() {
         let output = run(command);
         assert!(output.contains(expected), "{command} does not show {expected}:\n{output}");
     }
+}
+
+#[test]
+fn an_index_built_concurrently_has_the_rows_written_meanwhile() {
+    let tarn = Tarn::start();
+    let (mut builder, mut slow, mut quick) = (tarn.connect(), tarn.connect(), tarn.connect());
+    ask(&mut quick, "CREATE TABLE t AS SELECT n AS id, n AS code FROM generate_series(1, 1000) n");
+    ask(&mut slow, "BEGIN; UPDATE t SET code = 3 - code WHERE id <= 2");
+    let building = std::thread::spawn(move || ask(&mut builder, "CREATE UNIQUE INDEX CONCURRENTLY ON t (code)"));
+    let has_begun = "SELECT count(*) FROM pg_locks WHERE mode = 'ShareUpdateExclusiveLock'";
+    wait_until("the build to begin", || (ask(&mut quick, has_begun) == "1").then_some(()));
+    // The build waits for the open transaction, and these wait for neither.
+    ask(
+        &mut quick,
+        "INSERT INTO t VALUES (1001, 1001); DELETE FROM t WHERE id = 5; UPDATE t SET code = 5 WHERE id = 6",
+    );
+    ask(&mut slow, "COMMIT");
+    building.join().unwrap();
+    let by_code =
+        "SELECT array_agg((SELECT id FROM t WHERE code = wanted)) FROM unnest('{1,2,5,6,1001}'::int[]) wanted";
+    assert!(ask(&mut quick, &format!("EXPLAIN {by_code}")).contains("t_code_idx"));
+    assert_eq!(ask(&mut quick, by_code), "{2,1,6,NULL,1001}");
+    assert!(quick.batch_execute("INSERT INTO t VALUES (0, 1001)").is_err());
+    ask(&mut quick, "INSERT INTO t VALUES (0, 6)");
+}
+
+#[test]
+fn an_exclusion_constraint_holds_between_transactions() {
+    let tarn = Tarn::start();
+    let (mut first, mut second, mut watcher) = (tarn.connect(), tarn.connect(), tarn.connect());
+    ask(&mut first, "CREATE TABLE t (span int4range, EXCLUDE USING gist (span WITH &&))");
+    ask(&mut first, "BEGIN; INSERT INTO t VALUES ('[1,5)')");
+    let racing = std::thread::spawn(move || second.batch_execute("INSERT INTO t VALUES ('[4,9)')").unwrap_err());
+    let is_waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+    wait_until("the second insert to wait", || (ask(&mut watcher, is_waiting) == "1").then_some(()));
+    ask(&mut first, "COMMIT");
+    assert_eq!(racing.join().unwrap().code().map(|state| state.code()), Some("23P01"));
 }

@@ -98,3 +98,12 @@ fn copy_never_reaches_the_servers_files() {
         [("CREATE TABLE t (line text)", ""), ("COPY t FROM 'file'", "0A000"), ("COPY t TO PROGRAM 'true'", "0A000")];
     expect(&mut Tarn::start().connect(), &script);
 }
+
+#[test]
+fn a_query_string_is_limited_by_its_tokens_and_not_its_bytes() {
+    let tarn = Tarn::start();
+    let (mut client, commas) = (tarn.connect(), ",".repeat(5_000_000));
+    assert_eq!(ask(&mut client, &format!("SELECT length('{commas}')")), "5000000");
+    assert_eq!(ask(&mut client, &format!("SELECT {commas}")), "54000");
+    assert_eq!(ask(&mut client, &format!("DO 'BEGIN {commas} END'")), "54000");
+}

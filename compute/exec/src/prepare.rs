@@ -8,23 +8,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tarn_platform::control::Tenant;
-use tarn_platform::fiber;
 use tarn_sql::ast::NodeEnum;
 use tarn_sql::bind::{Binder, Bound, TransitionTables, Variables};
 use tarn_sql::catalog::{FIRST_USER_OID, Privileges};
-use tarn_sql::parser::{self, Statement};
 use tarn_sql::plan::{Plan, TableUse};
 use tarn_sql::planner;
 use tarn_sql::query::{Body, Output, Query, Stored};
 use tarn_txn::{LockMode, Wait};
 use tarn_types::{Oid, Result, Type};
 
+pub use crate::parsing::parse;
 use crate::session::Session;
 use crate::{Context, access, store};
-
-pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    fiber::on_parent_stack(|| parser::parse(sql))
-}
 
 /// Whether a statement is a query or a change of rows.
 pub fn is_plannable(node: &NodeEnum) -> bool {

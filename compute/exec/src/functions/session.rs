@@ -161,6 +161,8 @@ fn declare_transactions(hosts: &mut Hosts) {
             .volatile();
     }
     hosts.scalar("pg_trigger_depth() -> int4", |cx, _, _| Ok(cx.session.state().routines.trigger_depth().into()));
+    let usage: Body = |cx, _, _| Ok(cx.session.notification_queue_usage().into());
+    hosts.scalar("pg_notification_queue_usage() -> float8", usage).volatile();
     let notify: Body = |cx, _, args| {
         let text = |position: usize| args[position].non_null().map_or("", Value::as_str);
         cx.session.notify(text(0), text(1)).map(|()| Value::VOID)

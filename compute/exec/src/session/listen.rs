@@ -123,6 +123,13 @@ impl Session {
         Ok(())
     }
 
+    /// How full the fullest of the tenant's sessions' inboxes is, from 0 to 1.
+    pub fn notification_queue_usage(&self) -> f64 {
+        let backends = self.node.backends_of(self.tenant_id());
+        let fullest = backends.iter().map(|backend| backend.inbox.size_bytes.load(Ordering::Relaxed)).max();
+        fullest.unwrap_or(0).min(MAX_INBOX_BYTES) as f64 / MAX_INBOX_BYTES as f64
+    }
+
     pub fn listening_channels(&self) -> Vec<String> {
         self.channels.borrow().heard.iter().cloned().collect()
     }

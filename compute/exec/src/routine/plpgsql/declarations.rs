@@ -4,10 +4,10 @@ use tarn_sql::bind::{NameConflict, is_polymorphic};
 use tarn_sql::catalog::Relation;
 use tarn_types::{Env, Result, SqlState, Type, TypeCatalog, TypeKind, format_type, oid};
 
-use super::lexer::{Kind, tokenize};
 use super::parse::Parser;
 use super::tree::{Block, BoundCursor, Handlers, Program, Query, Variable, VariableId};
 use crate::Context;
+use crate::lexer::{Kind, tokenize};
 use crate::routine::leaving;
 use crate::routine::signature::{Signature, composite_fields};
 

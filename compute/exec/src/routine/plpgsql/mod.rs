@@ -5,7 +5,6 @@
 mod assign;
 mod cursors;
 mod declarations;
-mod lexer;
 mod names;
 mod parse;
 mod parse_loops;

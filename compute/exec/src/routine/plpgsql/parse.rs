@@ -3,10 +3,10 @@
 use tarn_sql::ast::{NodeEnum, NodeExt, Val};
 use tarn_types::{Error, Result, Type, oid};
 
-use super::lexer::{Kind, Token};
 use super::names::{Names, Scope};
 use super::tree::{Action, Diagnostic, LabelId, Query, Raise, Statement, Variable, VariableId};
 use crate::context::{Context, check, check_stack};
+use crate::lexer::{Kind, Token};
 use crate::routine::signature::Signature;
 use crate::session::Severity;
 

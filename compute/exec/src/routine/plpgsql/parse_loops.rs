@@ -3,9 +3,9 @@
 use tarn_sql::ast::FetchDirection;
 use tarn_types::{Result, Type, oid};
 
-use super::lexer::Kind;
 use super::parse::Parser;
 use super::tree::{Action, Count, Loop, Opening, VariableId};
+use crate::lexer::Kind;
 
 impl Parser<'_> {
     pub(super) fn repetition(&mut self, name: Option<String>) -> Result<(&'static str, Action)> {

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use tarn_platform::fiber;
-use tarn_sql::parser::{self, Grammar};
+use tarn_sql::parser::Grammar;
 use tarn_types::Result;
 
-use super::lexer::Kind;
 use super::parse::Parser;
 use super::tree::{Action, Destination, Query, Source, Step, Target};
+use crate::lexer::Kind;
+use crate::parsing::parse_as;
 use crate::prepare::{self, Prepared};
 
 impl<'a> Parser<'a> {
@@ -46,8 +46,7 @@ impl<'a> Parser<'a> {
     }
 
     fn parsed(&self, text: &str, grammar: Grammar) -> Result<Query> {
-        let statement =
-            fiber::on_parent_stack(|| parser::parse_as(text, grammar))?.pop().ok_or_else(|| self.unexpected())?;
+        let statement = parse_as(text, grammar)?.pop().ok_or_else(|| self.unexpected())?;
         let node = Rc::new(statement.node);
         let prepared = prepare::is_plannable(&node).then(|| Prepared::lazy(node.clone()));
         Ok(Query { text: text.to_owned(), node, scope: self.scope, prepared, shapes: Default::default() })

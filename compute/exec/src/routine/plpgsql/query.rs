@@ -11,13 +11,13 @@ use tarn_sql::plan::Plan;
 use tarn_sql::query::Command;
 use tarn_types::{Error, Field, Oid, Result, Type, Value, oid, output_string, sqlstate};
 
-use super::lexer::tokenize;
 use super::names::Visible;
 use super::run::Run;
 use super::tree::{Destination, Query, Source, Target};
 use crate::Context;
 use crate::eval::{convert, evaluate};
 use crate::execution::{Execution, Table};
+use crate::lexer::tokenize;
 use crate::prepare::{self, Prepared};
 use crate::routine::signature::fields_of;
 use crate::routine::{not_in_stable_routine, procedure};

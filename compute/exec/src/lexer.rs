@@ -1,13 +1,16 @@
-//! Splits a body into tokens, just finely enough to find where PL/pgSQL's own syntax surrounds the SQL.
+//! Splits text into tokens, just finely enough to measure it, and to find where PL/pgSQL's own syntax surrounds the SQL.
 
 use std::ops::Range;
 
 use tarn_types::Result;
 
-const MAX_NAME_BYTES: usize = 63;
+use crate::functions::MAX_NAME_BYTES;
+
+/// Each token takes about 500 bytes on its way to a plan.
+const MAX_TOKENS: usize = 4_000_000;
 
 #[derive(Clone, Debug)]
-pub(super) struct Token {
+pub struct Token {
     pub kind: Kind,
     /// A word in lower case, a quoted name without its quotes, and anything else as it is written.
     pub text: String,
@@ -16,7 +19,7 @@ pub(super) struct Token {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub enum Kind {
     /// Parameters such as `$1` too.
     Word,
     QuotedName,
@@ -37,8 +40,23 @@ impl Token {
     }
 }
 
+pub fn check_token_count(mut text: &str) -> Result<()> {
+    let mut count = 0;
+    while count + text.len() > MAX_TOKENS
+        && let Some((kind, length)) = next(text)
+    {
+        (count, text) = (count + usize::from(kind.is_some()), &text[length..]);
+        if count > MAX_TOKENS {
+            let error = err!(PROGRAM_LIMIT_EXCEEDED, "a query string cannot have more than {MAX_TOKENS} tokens");
+            return Err(error.hint("Send it in parts, or load the rows with COPY."));
+        }
+    }
+    Ok(())
+}
+
 /// The last token is always `End`.
-pub(super) fn tokenize(source: &str) -> Result<Vec<Token>> {
+pub fn tokenize(source: &str) -> Result<Vec<Token>> {
+    check_token_count(source)?;
     let (mut tokens, mut at, mut line) = (Vec::new(), 0, 1);
     while at < source.len() {
         let (kind, length) =
@@ -68,7 +86,7 @@ fn next(rest: &str) -> Option<(Option<Kind>, usize)> {
         |from: usize, belongs: fn(u8) -> bool| from + bytes[from..].iter().take_while(|byte| belongs(**byte)).count();
     Some(match bytes {
         [b' ' | b'\t'..=b'\r', ..] => (None, 1),
-        [b'-', b'-', ..] => (None, rest.find('\n').unwrap_or(rest.len())),
+        [b'-', b'-', ..] => (None, rest.find(['\n', '\r']).unwrap_or(rest.len())),
         [b'/', b'*', ..] => (None, comment_length(bytes)?),
         [b'\'', ..] => (Some(Kind::String), quoted_length(bytes, false)?),
         [b'e' | b'E', b'\'', ..] => (Some(Kind::String), 1 + quoted_length(&bytes[1..], true)?),
