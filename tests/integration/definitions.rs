@@ -17,8 +17,9 @@ const SCRIPTS: [&str; 6] = [
 const PARTITIONS: &str = "
     CREATE EXTENSION citext;
     CREATE ROLE reader;
-    CREATE TABLE log (id int GENERATED ALWAYS AS IDENTITY, day date, who citext CHECK (who <> ''), PRIMARY KEY (id, day))
-        PARTITION BY RANGE (day);
+    CREATE TABLE log (
+        id int GENERATED ALWAYS AS IDENTITY, day date, who citext CHECK (who <> ''), PRIMARY KEY (id, day)
+    ) PARTITION BY RANGE (day);
     CREATE TABLE log_old PARTITION OF log FOR VALUES FROM (MINVALUE) TO ('2020-01-01');
     CREATE TABLE log_rest PARTITION OF log DEFAULT;
     CREATE INDEX ON log (who);

@@ -1,5 +1,7 @@
-//! A bucket that is down, a second deployment, and a full disk.
+//! A bucket that is down, a second deployment, a full disk, and too many clients.
 
+use std::io::Read;
+use std::net::TcpStream;
 use std::thread;
 
 use postgres::error::SqlState;
@@ -82,4 +84,19 @@ fn a_full_disk_refuses_commits_by_name_and_loses_none() {
     tarn.stop();
     tarn.restart();
     ledger.check(&tarn, 0);
+}
+
+#[test]
+fn a_crowd_of_clients_cannot_take_the_logs_file_descriptors() {
+    let tarn = Tarn::unstarted().through(&["sh", "-c", r#"ulimit -n 128 && exec "$@""#, "sh"]).started();
+    let mut client = tarn.connect();
+    let mut ledger = Ledger::create(&mut client, 3);
+    let crowd: Vec<_> = (0..200).map(|_| TcpStream::connect(tarn.pg_address()).unwrap()).collect();
+    let mut refusal = String::new();
+    crowd.last().unwrap().read_to_string(&mut refusal).unwrap();
+    assert!(refusal.contains("53300"), "{refusal}");
+    ledger.add(&mut client, "in a crowd").unwrap();
+    client.batch_execute("CHECKPOINT").unwrap();
+    drop(crowd);
+    wait_until("room for a client", || postgres::Client::connect(&tarn.url("postgres"), postgres::NoTls).ok());
 }

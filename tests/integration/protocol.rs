@@ -102,6 +102,10 @@ fn a_repeated_statement_means_the_same_whatever_its_literals() {
         let grouped = format!("SELECT id + {id} AS n FROM t WHERE id < 2 GROUP BY id + {id}");
         assert_eq!(wire.ask(&grouped), format!("T(n:23) D({}) C(SELECT 1) Z(I)", id + 1));
     }
+    for _ in 0..8 {
+        let sets = "SELECT id + 1 AS n FROM t WHERE id = 1 GROUP BY GROUPING SETS (id + 1, id) ORDER BY id";
+        assert_eq!(wire.ask(sets), "T(n:23) D(NULL) D(2) C(SELECT 2) Z(I)");
+    }
     assert_eq!(wire.ask("INSERT INTO t VALUES ('x', 'y')"), "E(22P02,23) Z(I)");
     assert_eq!(wire.ask("SELECT note FROM t WHERE id = 5000000000"), "T(note:25) C(SELECT 0) Z(I)");
     wire.ask("ALTER TABLE t ALTER id TYPE text");

@@ -107,3 +107,11 @@ fn a_query_string_is_limited_by_its_tokens_and_not_its_bytes() {
     assert_eq!(ask(&mut client, &format!("SELECT {commas}")), "54000");
     assert_eq!(ask(&mut client, &format!("DO 'BEGIN {commas} END'")), "54000");
 }
+
+#[test]
+fn nested_subqueries_that_repeat_their_columns_do_not_multiply_the_plan() {
+    let tarn = Tarn::start();
+    let nest = |inner: String, _| format!("SELECT a + b - b AS a, b * a AS b FROM ({inner}) x WHERE a > 0");
+    let query = (0..40).fold("SELECT a, 1 AS b FROM generate_series(1, 1) a".to_owned(), nest);
+    assert_eq!(ask(&mut tarn.connect(), &query), "1|1");
+}

@@ -2,6 +2,7 @@
 //!
 //! A connection stays on its core, so a query whose data is cached crosses no thread.
 
+mod admission;
 mod cores;
 mod metrics;
 mod pgwire;
@@ -25,8 +26,6 @@ use crate::pgwire::Tls;
 
 /// How long open transactions may go on once a shutdown has begun.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-/// The pause after a failed accept, which usually means that file descriptors have run out.
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 pub struct Config {
     pub log: Arc<dyn Log>,
@@ -64,7 +63,7 @@ pub fn start(config: Config) -> io::Result<Server> {
     });
     config.listener.set_nonblocking(true)?;
     let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared)?);
-    shared.connections.spawn(accept(listener, cores, shared.clone()));
+    shared.connections.spawn(admission::accept(listener, cores, shared.clone(), admission::max_connections()?));
     Ok(Server(shared))
 }
 
@@ -98,16 +97,4 @@ struct Shared {
     connections: TaskTracker,
     /// Gives a role that does not exist a steady salt, so that logging in does not reveal which do.
     mock_salt_secret: [u8; 32],
-}
-
-async fn accept(listener: TcpListener, cores: Cores, shared: Arc<Shared>) {
-    while let Some(accepted) = shared.draining.run_until_cancelled(listener.accept()).await {
-        match accepted.and_then(|(socket, _)| socket.into_std()) {
-            Ok(socket) => cores.assign(socket),
-            Err(error) => {
-                tracing::warn!(%error, "could not accept a connection");
-                tokio::time::sleep(ACCEPT_RETRY).await;
-            }
-        }
-    }
 }

@@ -45,11 +45,15 @@ impl Metrics {
         Self { cores: (0..cores).map(|_| CoreMetrics::default()).collect() }
     }
 
+    pub fn open_connections(&self) -> u64 {
+        self.cores.iter().map(CoreMetrics::open_connections).sum()
+    }
+
     pub fn render(&self, node: &Node) -> String {
         let sum = |read: fn(&CoreMetrics) -> u64| self.cores.iter().map(read).sum::<u64>();
         let usage = node.usage();
         let series = [
-            ("connections", "Open client connections.", sum(CoreMetrics::open_connections)),
+            ("connections", "Open client connections.", self.open_connections()),
             ("connections_total", "Connections accepted.", sum(|core| core.connections_opened.get())),
             ("failed_logins_total", "Logins refused.", sum(|core| core.failed_logins.get())),
             ("queries_total", "Query and Execute messages.", sum(|core| core.queries.get())),

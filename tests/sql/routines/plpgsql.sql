@@ -173,3 +173,10 @@ CREATE FUNCTION misshapen() RETURNS SETOF item LANGUAGE plpgsql AS 'BEGIN RETURN
 SELECT * FROM misshapen();
 SET statement_timeout = 100;
 DO 'BEGIN LOOP BEGIN NULL; EXCEPTION WHEN OTHERS THEN NULL; END; END LOOP; END';
+RESET statement_timeout;
+
+-- What a held cursor does during the commit is checked like the rest of its transaction.
+CREATE TABLE note (item int REFERENCES item DEFERRABLE INITIALLY DEFERRED);
+CREATE FUNCTION annotate(id int) RETURNS int LANGUAGE plpgsql AS 'BEGIN INSERT INTO note VALUES (id); RETURN id; END';
+DECLARE orphans CURSOR WITH HOLD FOR SELECT annotate(999);
+TABLE note;

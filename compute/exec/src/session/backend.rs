@@ -23,7 +23,7 @@ pub struct Backend {
     pub addresses: Option<(SocketAddr, SocketAddr)>,
     pub database: Arc<Database>,
     pub(super) tenant: TenantId,
-    pub(super) database_oid: Oid,
+    pub database_oid: Oid,
     pub(super) database_name: ArcStr,
     pub(super) cancel_key: Vec<u8>,
     pub(super) started_at: i64,

@@ -18,13 +18,6 @@ pub enum TransactionStatus {
     Failed,
 }
 
-/// The values that the client was last told, in the order of their definitions.
-#[derive(Default)]
-pub(super) struct Reported {
-    settings_version: u64,
-    values: Vec<Option<String>>,
-}
-
 impl Session {
     /// A request has come after a pause. A cancel that arrived during the pause was meant for an earlier one.
     pub fn wake(&self) {
@@ -83,7 +76,7 @@ impl Session {
 
     /// Tells the client of changed settings and, outside a transaction, of notifications.
     pub fn report_changes(&self) {
-        if self.reported.borrow().settings_version != self.settings_version() {
+        if self.has_unreported_settings.take() {
             self.report_settings();
         }
         if self.block() == Block::None {
@@ -93,9 +86,8 @@ impl Session {
 
     fn report_settings(&self) {
         let mut reported = self.reported.borrow_mut();
-        reported.settings_version = self.settings_version();
-        reported.values.resize(Definition::all_reported().len(), None);
-        for (definition, known) in Definition::all_reported().iter().zip(&mut reported.values) {
+        reported.resize(Definition::all_reported().len(), None);
+        for (definition, known) in Definition::all_reported().iter().zip(reported.iter_mut()) {
             let value = self.setting(definition.name).unwrap_or_default();
             if known.as_ref() != Some(&value) {
                 self.client.parameter_status(definition.name, &value);

@@ -52,6 +52,7 @@ pub fn lift(sql: &str, shape: &mut String) -> Option<Literals> {
     let (mut previous, mut depth, mut values_depth) = (Previous::Other, 0, None);
     let end_of =
         |from: usize, belongs: fn(&u8) -> bool| from + bytes[from..].iter().take_while(|byte| belongs(byte)).count();
+    let mut is_conflict_target = false;
     shape.clear();
     while let Some(&byte) = bytes.get(at) {
         let (start, next) = (at, bytes.get(at + 1).copied().unwrap_or(0));
@@ -78,7 +79,13 @@ pub fn lift(sql: &str, shape: &mut String) -> Option<Literals> {
             }
             _ if is_word(&byte) => {
                 at = end_of(at, is_word);
-                if sql[start..at].eq_ignore_ascii_case("values") {
+                let is = |keyword: &str| sql[start..at].eq_ignore_ascii_case(keyword);
+                // Grouping sets and a conflict's target are matched to other expressions, literals and all.
+                if is("grouping") || is("rollup") || is("cube") {
+                    return None;
+                }
+                is_conflict_target = is("conflict") || is_conflict_target && !is("do");
+                if is("values") {
                     values_depth = Some(depth);
                 } else if values_depth == Some(depth) {
                     values_depth = None;
@@ -104,7 +111,9 @@ pub fn lift(sql: &str, shape: &mut String) -> Option<Literals> {
         };
         // A cast binds tighter than a sign, and a string may go on in the next line.
         let follower = || bytes[at..].iter().find(|byte| !byte.is_ascii_whitespace());
-        if let Some(literal) = literal.filter(|_| is_operand && !matches!(follower(), Some(b':' | b'[' | b'\''))) {
+        if let Some(literal) =
+            literal.filter(|_| is_operand && !is_conflict_target && !matches!(follower(), Some(b':' | b'[' | b'\'')))
+        {
             shape.push_str(&sql[copied..start]);
             write!(shape, "${} ", literals.len() + 1).ok()?;
             copied = at;
@@ -180,6 +189,7 @@ mod tests {
             "SELECT a = $1 + 1",
             "SELECT a = E'\\' = 1'",
             "SET a = 1",
+            "INSERT INTO t DEFAULT VALUES ON CONFLICT (a) WHERE b = 1 DO NOTHING",
         ] {
             assert_eq!(lifted(sql), None, "{sql}");
         }

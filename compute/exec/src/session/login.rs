@@ -85,7 +85,7 @@ impl Session {
             backend,
             client,
             settings: RefCell::new(Settings::new(role.oid)),
-            settings_version: Cell::new(1),
+            has_unreported_settings: Cell::new(true),
             reported: RefCell::default(),
             roles: Default::default(),
             transactions: Default::default(),

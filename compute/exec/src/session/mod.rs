@@ -54,8 +54,10 @@ pub struct Session {
     backend: Arc<Backend>,
     client: Rc<dyn Client>,
     settings: RefCell<Rc<Settings>>,
-    settings_version: Cell<u64>,
-    reported: RefCell<idle::Reported>,
+    /// The client may not know the values of some reported settings.
+    has_unreported_settings: Cell<bool>,
+    /// What it was last told, in the order of the definitions.
+    reported: RefCell<Vec<Option<String>>>,
     roles: roles::Roles,
     transactions: transaction::Transactions,
     statements: statement::Statements,
@@ -135,9 +137,9 @@ impl Session {
         self.settings.borrow().work_mem_bytes
     }
 
-    /// Differs whenever any setting's value may differ.
+    /// Differs whenever a setting that a plan may depend on does, and returns to its old value with that setting.
     pub fn settings_version(&self) -> u64 {
-        self.settings_version.get()
+        self.settings.borrow().fingerprint
     }
 
     /// Sends a message that does not end the statement, unless `client_min_messages` hides it.

@@ -155,10 +155,11 @@ impl Session {
         };
     }
 
-    /// Before a commit, computes the rest of each `WITH HOLD` cursor.
-    pub(super) fn hold_cursors(&self) -> Result<()> {
+    /// Before a commit, computes the rest of each `WITH HOLD` cursor. Returns whether any had to run.
+    pub(super) fn hold_cursors(&self) -> Result<bool> {
+        let mut has_run = false;
         if self.portals.named.borrow().is_empty() {
-            return Ok(());
+            return Ok(has_run);
         }
         for portal in self.portals.named().iter().filter(|portal| portal.outlives_commit()) {
             if portal.with_rows(|_| ()).is_none() {
@@ -167,11 +168,12 @@ impl Session {
             }
             portal.run(|mut stage| {
                 if let Stage::Reading(rows, _) = &mut stage {
+                    has_run |= rows.execution.is_some();
                     rows.detach(self)?;
                 }
                 Ok((stage, ()))
             })?;
         }
-        Ok(())
+        Ok(has_run)
     }
 }

@@ -69,7 +69,7 @@ impl Session {
     pub(super) fn change_settings(&self, change: impl FnOnce(&mut Rc<Settings>)) {
         let mut settings = self.settings.borrow_mut();
         change(&mut settings);
-        self.settings_version.set(self.settings_version.get() + 1);
+        self.has_unreported_settings.set(true);
         self.backend.interrupt.set_lock_timeout_ms(settings.lock_timeout_ms);
     }
 

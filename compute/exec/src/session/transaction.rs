@@ -128,7 +128,9 @@ impl Session {
 
     fn make_durable(&self) -> Result<()> {
         modify::run_deferred(self)?;
-        self.hold_cursors()?;
+        while self.hold_cursors()? {
+            modify::run_deferred(self)?;
+        }
         store::before_commit(self)?;
         self.apply_tenant_changes()?;
         // Before the commit, so that the session hears what it has sent itself.

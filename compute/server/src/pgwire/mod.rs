@@ -26,6 +26,7 @@ use tarn_platform::fiber::{self, Interrupt};
 use tarn_types::{Error, Result, err};
 use tokio::time::{Instant, Sleep};
 
+pub(crate) use backend::Output;
 pub(crate) use tls::Tls;
 
 use self::linger::Linger;

@@ -7,6 +7,7 @@ mod definition;
 mod table;
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -25,6 +26,8 @@ pub struct Settings {
     /// By name in lower case.
     assigned: BTreeMap<ArcStr, Assigned>,
     has_local_values: bool,
+    /// A hash of the values that a plan or a catalog's rows may depend on.
+    pub fingerprint: u64,
     pub formats: Arc<Formats>,
     pub search_path: ArcStr,
     pub statement_timeout_ms: u64,
@@ -185,6 +188,13 @@ impl Settings {
 
     /// Brings the typed fields up to date with one setting.
     fn refresh(&mut self, key: &str) {
+        if may_shape_plans(key) {
+            let mut hasher = DefaultHasher::new();
+            let keys = self.assigned.keys().filter(|key| may_shape_plans(key));
+            let is_changed = |key: &&ArcStr| self.get(key) != Definition::find(key).map(|known| known.default);
+            keys.filter(is_changed).for_each(|key| (key, self.get(key)).hash(&mut hasher));
+            self.fingerprint = hasher.finish();
+        }
         let value = ArcStr::from(self.get(key).unwrap_or_default());
         let number = || value.parse::<u64>().expect("the value was checked");
         match key {
@@ -237,6 +247,11 @@ impl Mode {
             },
         }
     }
+}
+
+/// False for those that applications set in every transaction, and that only running code reads.
+fn may_shape_plans(key: &str) -> bool {
+    !key.ends_with("_timeout") && key != "application_name" && (!key.contains('.') || key.starts_with("tarn."))
 }
 
 pub fn unknown_setting(name: &str) -> tarn_types::Error {
