@@ -350,6 +350,15 @@ impl Expr {
     }
 }
 
+impl Callee {
+    pub fn oid(self) -> Oid {
+        match self {
+            Self::Builtin(function) => function.oid,
+            Self::Routine(oid) => oid,
+        }
+    }
+}
+
 impl Call {
     pub fn new(callee: Callee, args: Vec<Expr>, ty: Type) -> Self {
         let arg_types = args.iter().map(Expr::ty).collect();

@@ -13,7 +13,7 @@ use tarn_types::{Error, Result, err, sqlstate};
 use crate::ast::{NodeEnum, ParseResult};
 
 /// Stack that decoding may use, which bounds how deeply a statement can nest.
-const DECODE_STACK_BYTES: usize = 2 << 20;
+const DECODE_STACK_BYTES: usize = 8 << 20;
 
 /// One statement of a query string.
 #[derive(Clone, Debug)]

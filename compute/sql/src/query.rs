@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tarn_types::{Oid, Result, Type, bail};
 
 use crate::catalog::{Attribute, TriggerEvent};
-use crate::expr::{Call, Expr, Slot};
+use crate::expr::{Call, Constant, Expr, Slot};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Query {
@@ -124,6 +124,19 @@ pub struct Aggregate {
     pub order_by: Vec<SortKey>,
     pub within_group: bool,
     pub filter: Option<Expr>,
+    /// For a user's aggregate. The planner fills it in, as the aggregate may have been replaced since a view was made.
+    #[serde(skip)]
+    pub folding: Option<Box<Folding>>,
+}
+
+/// Expressions in which the first parameter is the state, and the others are the aggregate's arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Folding {
+    pub initial: Constant,
+    pub step: Expr,
+    /// The step skips rows with a NULL, and without an initial value the first row's is the state.
+    pub is_strict: bool,
+    pub finish: Expr,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -536,6 +549,12 @@ impl FromItem {
 }
 
 impl Select {
+    /// The calls of aggregates and window functions.
+    pub fn aggregates(&self) -> impl Iterator<Item = &Aggregate> {
+        let grouped = self.grouping.iter().flat_map(|grouping| &grouping.aggregates);
+        grouped.chain(self.windows.iter().flat_map(|window| &window.calls))
+    }
+
     /// Rows can be locked only if each result row comes from one row of each table.
     pub fn check_lockable(&self, strength: LockStrength) -> Result<()> {
         let obstacle = match &self.grouping {

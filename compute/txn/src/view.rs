@@ -75,6 +75,12 @@ impl View {
         Cursor::new(self, storage, Span::of(storage), Direction::Forward)
     }
 
+    /// The keys of `storage` that have been committed since the snapshot, or `None` if they are too many to list.
+    pub fn keys_written_since(&self, storage: StorageId) -> Result<Option<Vec<Vec<u8>>>> {
+        let keys = self.transaction.database().committed.keys_written_after(self.snapshot.lsn, storage);
+        self.snapshot.check().map(|()| keys)
+    }
+
     /// [`Transaction::put`], remembering that this command made the write.
     pub fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
         self.transaction.write(key, Some(value), self.command)

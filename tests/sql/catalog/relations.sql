@@ -57,3 +57,8 @@ select tableoid::regclass, oid, relname from pg_class where oid = 1259;
 select typname[0], typname[1], typname[70] from pg_type where typname = '_pet';
 select * from pg_get_sequence_data('pet_id_seq'), pg_sequence_parameters('pet_id_seq'::regclass), pg_identify_object(1259, 'pet'::regclass, 4);
 select pg_relation_is_updatable('named', false), pg_column_is_updatable('named', 2::int2, false), (select count(*) from pg_get_keywords());
+select object_name, collection_type_identifier, data_type, udt_name from information_schema.element_types where object_schema = 'public';
+select user_defined_type_name from information_schema.user_defined_types;
+select relname from pg_statio_all_tables where schemaname = 'public' order by 1;
+create view over_named as select length from named;
+select table_name, is_updatable from information_schema.views where table_schema = 'public' order by 1;

@@ -60,6 +60,7 @@ alter table sale disable trigger all;
 insert into sale values (9, 1);
 alter table sale enable trigger all;
 insert into sale values (8, 1);
+delete from sale where item_id = 9;
 
 -- Identity is added, changed and dropped.
 alter table sale alter quantity add generated always as identity;

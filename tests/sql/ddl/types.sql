@@ -64,3 +64,14 @@ drop function area;
 drop procedure area(numeric);
 alter function area(numeric) rename to disc;
 select area(3), disc(2);
+
+-- An index on composite values still finds them after their type has changed.
+create type spot as (x int, y int);
+create table marker (at spot primary key);
+insert into marker values ((1, 2)), ((1, 3));
+alter type spot add attribute z int;
+insert into marker values ((1, 2, null));
+select * from marker where at = (1, 3, null)::spot;
+delete from marker where at = (1, 3, null)::spot;
+alter type spot drop attribute y;
+select * from marker where at = (1, null)::spot;

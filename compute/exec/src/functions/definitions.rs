@@ -51,6 +51,13 @@ pub fn declare(hosts: &mut Hosts) {
         let address = Address::column(args[1].as_oid(), args[2].as_int() as Attribute);
         Ok(system::describe(cx, address).filter(|_| system::class_of(cx, address.oid) == Some(args[0].as_oid())).into())
     });
+    hosts.scalar("oidvectortypes(oidvector) -> text", |cx, _, args| {
+        let names = args[0].as_array().elements.iter().map(|ty| deparse::type_name(cx, Type::of(ty.as_oid()), false));
+        Ok(names.collect::<Vec<_>>().join(", ").into())
+    });
+    hosts.scalar("nameconcatoid(name, oid) -> name", |_, _, args| {
+        Ok(system::specific_name(args[0].as_str(), args[1].as_oid()).into())
+    });
     hosts.scalar("format_type(oid, int4) -> text", format_type).lax();
     declare_routines(hosts);
     declare_names(hosts);

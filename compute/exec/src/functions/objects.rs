@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tarn_format::StorageId;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Call;
-use tarn_types::{Oid, Result, Value};
+use tarn_types::{Oid, Result, TypeCatalog, Value, encode_cell};
 
 use super::Hosts;
 use super::properties::result_row;
@@ -29,6 +29,9 @@ pub fn declare(hosts: &mut Hosts) {
         comment(cx, SHARED_DESCRIPTIONS, &args[0], |row| is_catalog(cx, &row[1], &args[1]))
     });
 
+    // Like `pg_database_size`, this would have to wake every database.
+    hosts.scalar("pg_tablespace_size(oid) -> int8", |_, _, _| Ok(Value::Null));
+    hosts.scalar("pg_tablespace_size(name) -> int8", |_, _, _| Ok(Value::Null));
     hosts.scalar("pg_tablespace_location(oid) -> text", |_, _, _| Ok("".into()));
     hosts.scalar("pg_relation_is_publishable(regclass) -> bool", |cx, _, args| {
         Ok(relation(cx, args)
@@ -46,6 +49,7 @@ pub fn declare(hosts: &mut Hosts) {
     hosts.scalar("pg_table_size(regclass) -> int8", |cx, _, args| size(cx, args, true, false)).volatile();
     hosts.scalar("pg_indexes_size(regclass) -> int8", |cx, _, args| size(cx, args, false, true)).volatile();
     hosts.scalar("pg_total_relation_size(regclass) -> int8", |cx, _, args| size(cx, args, true, true)).volatile();
+    hosts.scalar("pg_column_size(any) -> int4", value_size);
     hosts.scalar("pg_database_size(name) -> int8", database_size).volatile();
     hosts.scalar("pg_database_size(oid) -> int8", database_size).volatile();
 
@@ -55,7 +59,8 @@ pub fn declare(hosts: &mut Hosts) {
     hosts.set("pg_partition_ancestors(partitionid regclass) -> setof (relid regclass)", |cx, _, args| {
         Ok(ancestors(cx, args[0].as_oid()).into_iter().map(Value::from).collect())
     });
-    hosts.set("pg_partition_tree(rootrelid regclass) -> setof (relid regclass, parentrelid regclass, isleaf bool, level int4)", partition_tree);
+    let columns = "relid regclass, parentrelid regclass, isleaf bool, level int4";
+    hosts.set(&format!("pg_partition_tree(rootrelid regclass) -> setof ({columns})"), partition_tree);
 }
 
 fn relation<'c>(cx: &'c Context, args: &[Value]) -> Option<&'c Arc<Relation>> {
@@ -89,6 +94,13 @@ fn stored_bytes(cx: &Context, storages: impl Iterator<Item = StorageId>) -> Resu
         }
     }
     Ok(bytes.into())
+}
+
+/// A type's fixed length, or else the bytes that the value takes in a row.
+fn value_size(cx: &Context, call: &Call, args: &[Value]) -> Result<Value> {
+    let (length, mut cell) = (cx.type_info(call.arg_types[0].oid)?.length, Vec::new());
+    encode_cell(&args[0], &mut cell);
+    Ok(if length > 0 { length.into() } else { (cell.len() + 1).into() })
 }
 
 fn size(cx: &Context, args: &[Value], of_rows: bool, of_indexes: bool) -> Result<Value> {

@@ -47,6 +47,19 @@ pub fn declare(hosts: &mut Hosts) {
     hosts.scalar("row_security_active(oid) -> bool", row_security_active);
     hosts.scalar("row_security_active(text) -> bool", row_security_active);
     hosts.scalar("makeaclitem(oid, oid, text, bool) -> aclitem", make_item);
+    hosts.scalar("pg_get_acl(classid oid, objid oid, objsubid int4) -> aclitem[]", |cx, _, args| {
+        let object = cx
+            .catalog
+            .object(args[1].as_oid())
+            .filter(|object| system::class_of(cx, object.oid) == Some(args[0].as_oid()));
+        let acl = object.and_then(|object| match args[2].as_int() {
+            0 => Some(&object.acl),
+            number => {
+                Some(&object.as_relation()?.live_columns().find(|column| i64::from(column.attribute) == number)?.acl)
+            }
+        });
+        Ok(acl.map(|acl| system::acl_value(cx, acl)).into())
+    });
     hosts.scalar("acldefault(char, oid) -> aclitem[]", default_list);
     hosts.set(
         "aclexplode(acl aclitem[]) -> setof (grantor oid, grantee oid, privilege_type text, is_grantable bool)",

@@ -31,8 +31,8 @@ pub fn declare(hosts: &mut Hosts) {
         })
         .volatile();
     hosts.scalar(
-        "pg_sequence_parameters(sequence_oid oid) -> (start_value int8, minimum_value int8, maximum_value int8, increment int8, \
-         cycle_option bool, cache_size int8, data_type oid)",
+        "pg_sequence_parameters(sequence_oid oid) -> (start_value int8, minimum_value int8, maximum_value int8, \
+         increment int8, cycle_option bool, cache_size int8, data_type oid)",
         sequence_parameters,
     );
 
@@ -70,20 +70,35 @@ pub fn declare(hosts: &mut Hosts) {
             .into())
     });
 
-    hosts.scalar("pg_identify_object(classid oid, objid oid, objsubid int4) -> (type text, schema text, name text, identity text)", identify);
+    hosts.scalar(
+        "pg_identify_object(classid oid, objid oid, objsubid int4) \
+         -> (type text, schema text, name text, identity text)",
+        identify,
+    );
     hosts.set(
         "pg_get_keywords() -> setof (word text, catcode char, barelabel bool, catdesc text, baredesc text)",
         keywords,
     );
     hosts.set(
-        "pg_show_all_settings() -> setof (name text, setting text, unit text, category text, short_desc text, extra_desc text, \
-         context text, vartype text, source text, min_val text, max_val text, enumvals text[], boot_val text, reset_val text, \
-         sourcefile text, sourceline int4, pending_restart bool)",
-        |cx, call, _| {
-            let settings = cx.catalog.named(Namespace::Relation, PG_CATALOG, "pg_settings").next().unwrap_or_default();
-            Ok(system::rows(cx, cx.catalog.relation(settings)?, None)?.iter().map(|row| result_row(call, row.clone())).collect())
-        },
+        "pg_show_all_settings() -> setof (name text, setting text, unit text, category text, short_desc text, \
+         extra_desc text, context text, vartype text, source text, min_val text, max_val text, enumvals text[], \
+         boot_val text, reset_val text, sourcefile text, sourceline int4, pending_restart bool)",
+        |cx, call, _| rows_of(cx, call, "pg_settings"),
     );
+    hosts.set("pg_available_extensions() -> setof (name name, default_version text, comment text)", |cx, call, _| {
+        rows_of(cx, call, "pg_available_extensions")
+    });
+}
+
+/// The rows of a view of `pg_catalog`, in the columns that a function declares.
+fn rows_of(cx: &Context, call: &Call, view: &str) -> Result<Vec<Value>> {
+    let view =
+        cx.catalog.relation(cx.catalog.named(Namespace::Relation, PG_CATALOG, view).next().unwrap_or_default())?;
+    let declared = call.builtin().into_iter().flat_map(|function| function.0.columns.iter());
+    let positions: Vec<usize> = declared.filter_map(|field| Some(view.column_named(&field.name)?.position())).collect();
+    let project =
+        |row: &Vec<Value>| result_row(call, positions.iter().map(|position| row[*position].clone()).collect());
+    Ok(system::rows(cx, view, None)?.iter().map(project).collect())
 }
 
 /// A result of a function that declares several output columns.

@@ -1,14 +1,14 @@
 //! The state of one aggregate for one group, with FILTER, DISTINCT and ORDER BY.
 
-use tarn_sql::query::Aggregate;
-use tarn_types::{Accumulator, Body, Call, Function, Result, SortedInput, Value};
+use tarn_sql::query::{Aggregate, Folding};
+use tarn_types::{Accumulator, Body, Call, Result, SortedInput, Value};
 
 use crate::context::{Context, check};
-use crate::eval::{Frame, eval, eval_into, passes};
+use crate::eval::{Frame, eval, eval_into, evaluate, passes};
 use crate::spill::{Direction, Sorter, compare_keys, row_bytes};
 
 pub enum State {
-    Running(Box<dyn Accumulator>),
+    Running(Tally),
     /// Rows of sort keys and then arguments, which are aggregated at the end. They move to a sorter when they are many.
     Collecting {
         rows: Vec<Vec<Value>>,
@@ -19,25 +19,70 @@ pub enum State {
 
 const MAX_UNSORTED_BYTES: usize = 256 << 10;
 
-fn function(aggregate: &Aggregate) -> &'static Function {
-    aggregate.call.builtin().expect("aggregates are built in").0
+/// An aggregate over the rows so far.
+pub enum Tally {
+    Builtin(Box<dyn Accumulator>),
+    /// A user's state, absent until a strict step without an initial value has met a row.
+    Folded(Option<Value>),
 }
 
-pub fn call_of<'a>(aggregate: &'a Aggregate, cx: &'a Context) -> Call<'a> {
+fn call_of<'a>(aggregate: &'a Aggregate, cx: &'a Context) -> Call<'a> {
     Call { env: cx, arg_types: &aggregate.call.arg_types, result: aggregate.call.ty }
 }
 
-pub fn accumulator(aggregate: &Aggregate, cx: &Context) -> Box<dyn Accumulator> {
-    let Body::Aggregate(start) = function(aggregate).body else {
-        unreachable!("the binder checks the kind of function")
-    };
-    start(&call_of(aggregate, cx))
+fn folding(aggregate: &Aggregate) -> &Folding {
+    aggregate.folding.as_ref().expect("the planner unfolds a user's aggregate")
+}
+
+impl Tally {
+    pub fn new(aggregate: &Aggregate, cx: &Context) -> Self {
+        if let Some(Body::Aggregate(start)) = aggregate.call.builtin().map(|function| function.body) {
+            return Self::Builtin(start(&call_of(aggregate, cx)));
+        }
+        let Folding { initial, is_strict, .. } = folding(aggregate);
+        Self::Folded(Some(initial.value.clone()).filter(|initial| !(initial.is_null() && *is_strict)))
+    }
+
+    #[inline]
+    pub fn update(&mut self, aggregate: &Aggregate, cx: &Context, arguments: &[Value]) -> Result<()> {
+        match self {
+            Self::Builtin(accumulator) => return accumulator.update(&call_of(aggregate, cx), arguments),
+            Self::Folded(state @ None) => *state = arguments.first().cloned(),
+            Self::Folded(Some(state)) => {
+                let parameters: Vec<Value> =
+                    [std::mem::take(state)].into_iter().chain(arguments.iter().cloned()).collect();
+                *state = evaluate(cx, &folding(aggregate).step, &[], &parameters)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes back an update, if that is possible.
+    pub fn retract(&mut self, arguments: &[Value]) -> bool {
+        if let Self::Builtin(accumulator) = self { accumulator.retract(arguments) } else { false }
+    }
+
+    pub fn finish(&self, aggregate: &Aggregate, cx: &Context) -> Result<Value> {
+        match self {
+            Self::Builtin(accumulator) => accumulator.finish(&call_of(aggregate, cx)),
+            Self::Folded(state) => evaluate(cx, &folding(aggregate).finish, &[], &[state.clone().into()]),
+        }
+    }
+
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Builtin(accumulator) => accumulator.heap_bytes(),
+            Self::Folded(state) => state.as_ref().map_or(0, Value::heap_bytes),
+        }
+    }
 }
 
 /// Whether a strict aggregate passes over these arguments.
 #[inline]
 pub fn is_skipped(aggregate: &Aggregate, arguments: &[Value]) -> bool {
-    function(aggregate).strict && arguments.iter().any(Value::is_null)
+    arguments.iter().any(Value::is_null)
+        && aggregate.call.builtin().map_or_else(|| folding(aggregate).is_strict, |function| function.strict)
 }
 
 fn directions(aggregate: &Aggregate) -> Vec<Direction> {
@@ -49,7 +94,7 @@ impl State {
     pub fn new(aggregate: &Aggregate, cx: &Context) -> Self {
         match aggregate.distinct || !aggregate.order_by.is_empty() {
             true => Self::Collecting { rows: Vec::new(), bytes: 0, sorter: None },
-            false => Self::Running(accumulator(aggregate, cx)),
+            false => Self::Running(Tally::new(aggregate, cx)),
         }
     }
 
@@ -72,7 +117,7 @@ impl State {
                     return Ok(0);
                 }
                 let before = accumulator.heap_bytes();
-                accumulator.update(&call_of(aggregate, cx), row)?;
+                accumulator.update(aggregate, cx, row)?;
                 Ok(accumulator.heap_bytes().saturating_sub(before))
             }
             Self::Collecting { rows, bytes, sorter } => {
@@ -95,13 +140,13 @@ impl State {
     pub fn finish(&mut self, aggregate: &Aggregate, cx: &Context, frame: &mut Frame) -> Result<Value> {
         let call = call_of(aggregate, cx);
         let (rows, sorter) = match self {
-            Self::Running(accumulator) => return accumulator.finish(&call),
+            Self::Running(accumulator) => return accumulator.finish(aggregate, cx),
             Self::Collecting { rows, sorter, .. } => (rows, sorter),
         };
         let directions = directions(aggregate);
         let compare = |a: &[Value], b: &[Value]| compare_keys(&directions, a, b);
         rows.sort_by(|a, b| compare(a, b));
-        if let Body::OrderedSet(body) = function(aggregate).body {
+        if let Some(Body::OrderedSet(body)) = aggregate.call.builtin().map(|function| function.body) {
             let direct = &aggregate.call.args[..aggregate.call.args.len() - aggregate.order_by.len()];
             let direct = direct.iter().map(|argument| eval(argument, cx, frame)).collect::<Result<Vec<_>>>()?;
             return if is_skipped(aggregate, &direct) {
@@ -111,16 +156,15 @@ impl State {
             };
         }
         sorter.iter_mut().try_for_each(|sorter| sorter.finish())?;
-        let (mut accumulator, mut previous, mut rows) =
-            (accumulator(aggregate, cx), None::<Vec<Value>>, rows.drain(..));
+        let (mut accumulator, mut previous, mut rows) = (Tally::new(aggregate, cx), None::<Vec<Value>>, rows.drain(..));
         while let Some(row) = sorter.as_mut().map_or_else(|| Ok(rows.next()), |sorter| sorter.pop())? {
             check()?;
             let arguments = &row[aggregate.order_by.len()..];
             if !is_skipped(aggregate, arguments) && !(aggregate.distinct && previous.as_ref() == Some(&row)) {
-                accumulator.update(&call, arguments)?;
+                accumulator.update(aggregate, cx, arguments)?;
             }
             previous = Some(row);
         }
-        accumulator.finish(&call)
+        accumulator.finish(aggregate, cx)
     }
 }

@@ -6,9 +6,9 @@ use tarn_sql::catalog::Volatility;
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::planner::volatility;
 use tarn_sql::query::{Aggregate, Window};
-use tarn_types::{Accumulator, Body, Registry, Result, Value};
+use tarn_types::{Body, Registry, Result, Value};
 
-use super::accumulate::{accumulator, call_of, is_skipped};
+use super::accumulate::{Tally, is_skipped};
 use super::window_frame::{Partition, offsets};
 use super::{Boxed, Operator};
 use crate::context::{Context, check};
@@ -56,7 +56,7 @@ pub fn declare_window_functions(registry: &mut Registry) {
 
 /// An aggregate over a range of rows, which can often be made into that over the next frame.
 struct Running {
-    accumulator: Box<dyn Accumulator>,
+    accumulator: Tally,
     rows: Range<usize>,
     result: Option<Value>,
 }
@@ -211,15 +211,15 @@ impl<'p> Windows<'p> {
                 earlier = None;
             }
         }
-        let fresh = || Running { accumulator: accumulator(call, cx), rows: first.start..first.start, result: None };
+        let fresh = || Running { accumulator: Tally::new(call, cx), rows: first.start..first.start, result: None };
         let mut running = earlier.unwrap_or_else(fresh);
         for index in (running.rows.end..first.end).chain(own).chain(after) {
             if read(index, &mut arguments)? {
-                running.accumulator.update(&call_of(call, cx), &arguments)?;
+                running.accumulator.update(call, cx, &arguments)?;
                 running.result = None;
             }
         }
-        let result = running.result.map_or_else(|| running.accumulator.finish(&call_of(call, cx)), Ok)?;
+        let result = running.result.map_or_else(|| running.accumulator.finish(call, cx), Ok)?;
         self.running[number] =
             is_whole.then(|| Running { accumulator: running.accumulator, rows: first, result: Some(result.clone()) });
         Ok(result)

@@ -102,6 +102,9 @@ fn run(
     if routine.strict && args.iter().any(Value::is_null) {
         return Ok(Value::Null);
     }
+    if routine.aggregate.is_some() {
+        bail!(WRONG_OBJECT_TYPE, "aggregate function {} called as normal function", routine.name);
+    }
     if routine.returns == oid::TRIGGER && invocation.trigger.is_none() {
         bail!(FEATURE_NOT_SUPPORTED, "trigger functions can only be called as triggers");
     }

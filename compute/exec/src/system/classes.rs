@@ -61,7 +61,7 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
     };
     let tuples = if relation.storage.0 == 0 { None } else { statistics::row_estimate(cx, relation) };
     let has_partitions = relation.partition_key.is_some() && cx.catalog.partitions(relation.oid).next().is_some();
-    let is_partition = |other: &std::sync::Arc<Relation>| other.partition_of.is_some();
+    let is_partition = |other: &Object| other.as_relation().is_some_and(|table| table.partition_of.is_some());
     let shared = |rows: &mut Rows| {
         fill!(rows, relnamespace: relation.schema, relowner: relation.owner, relpersistence: letter(persistence));
     };
@@ -75,22 +75,28 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
     row!(rows,
         oid: relation.oid, relname: &relation.name, reltype: relation.row_type, relkind: letter(kind),
         relam: if matches!(kind, 'r' | 'm') { HEAP } else { 0 }, relfilenode: relation.storage.0 as Oid,
-        reltuples: if kind == 'S' { 1.0 } else { tuples.unwrap_or(-1.0) as f32 }, relhasindex: !relation.indexes.is_empty(),
-        relisshared: relation.kind == RelationKind::System && system_kind(relation.oid) == "s", relnatts: relation.columns.len(),
+        reltuples: if kind == 'S' { 1.0 } else { tuples.unwrap_or(-1.0) as f32 },
+        relhasindex: !relation.indexes.is_empty(),
+        relisshared: relation.kind == RelationKind::System && system_kind(relation.oid) == "s",
+        relnatts: relation.columns.len(),
         relchecks: relation.constraints.iter().filter(|c| matches!(c.kind, ConstraintKind::Check(_))).count(),
-        relhasrules: relation.view.is_some(), relhastriggers: has_triggers(cx, relation), relrowsecurity: relation.row_security,
-        relforcerowsecurity: relation.force_row_security, relispopulated: relation.view.as_ref().is_none_or(|view| view.populated),
-        relreplident: letter(replica_identity), relispartition: relation.partition_of.is_some(), relhassubclass: has_partitions,
-        relacl: if kind == 'c' { Value::Null } else { acl_value(cx, &relation.acl) }, reloptions: option_list(&relation.options),
+        relhasrules: relation.view.is_some(), relhastriggers: has_triggers(cx, relation),
+        relrowsecurity: relation.row_security, relforcerowsecurity: relation.force_row_security,
+        relispopulated: relation.view.as_ref().is_none_or(|view| view.populated),
+        relreplident: letter(replica_identity), relispartition: relation.partition_of.is_some(),
+        relhassubclass: has_partitions, relacl: if kind == 'c' { Value::Null } else { acl_value(cx, &relation.acl) },
+        reloptions: option_list(&relation.options),
         relpartbound: Tree::Bound.of(relation.oid, relation.partition_of.is_some()),
     );
     shared(rows);
     for index in &relation.indexes {
         row!(rows,
-            oid: index.oid, relname: &index.name, relkind: letter(if kind == 'p' { 'I' } else { 'i' }), relam: facts::method_oid(index.method),
-            relfilenode: index.storage.0 as Oid, reltuples: tuples.unwrap_or(0.0) as f32, relnatts: index.keys.len() + index.include.len(),
+            oid: index.oid, relname: &index.name, relkind: letter(if kind == 'p' { 'I' } else { 'i' }),
+            relam: facts::method_oid(index.method), relfilenode: index.storage.0 as Oid,
+            reltuples: tuples.unwrap_or(0.0) as f32, relnatts: index.keys.len() + index.include.len(),
             relispopulated: true, relreplident: letter('n'), relispartition: index.parent.is_some(),
-            relhassubclass: kind == 'p' && cx.catalog.dependents(index.oid).filter_map(Object::as_relation).any(is_partition), reloptions: option_list(&index.options),
+            relhassubclass: kind == 'p' && cx.catalog.dependents(index.oid).any(is_partition),
+            reloptions: option_list(&index.options),
         );
         shared(rows);
     }
@@ -137,18 +143,23 @@ fn attributes(cx: &Context, relation: &Relation, rows: &mut Rows) {
             continue;
         }
         let hint = |name: &str| column.options.iter().find(|option| option.0 == name).map(|option| option.1.as_str());
+        let generated = column.generated.map_or('\0', |kind| if kind == Generated::Stored { 's' } else { 'v' });
         let is_inherited = relation.partition_of.is_some();
         fill!(rows,
             attnotnull: column.not_null, atthasdef: column.default.is_some(), atthasmissing: !column.missing.is_null(),
             attidentity: letter(column.identity.map_or('\0', |identity| if identity.always { 'a' } else { 'd' })),
-            attgenerated: letter(column.generated.map_or('\0', |kind| if kind == Generated::Stored { 's' } else { 'v' })),
-            attislocal: !is_inherited, attinhcount: i32::from(is_inherited), attcollation: column_collation(cx, relation, column),
-            attstattarget: hint("statistics").and_then(|target| target.parse::<i32>().ok()), attacl: acl_value(cx, &column.acl),
+            attgenerated: letter(generated),
+            attislocal: !is_inherited, attinhcount: i32::from(is_inherited),
+            attcollation: column_collation(cx, relation, column),
+            attstattarget: hint("statistics").and_then(|target| target.parse::<i32>().ok()),
+            attacl: acl_value(cx, &column.acl),
             attoptions: option_list(column.options.iter().filter(|option| option.0.starts_with("n_distinct"))),
             attcompression: letter(hint("compression").and_then(|method| method.chars().next()).unwrap_or('\0')),
         );
         if let Some(storage) = hint("storage") {
-            fill!(rows, attstorage: letter(if storage == "extended" { 'x' } else { storage.chars().next().unwrap_or('x') }));
+            fill!(rows,
+                attstorage: letter(if storage == "extended" { 'x' } else { storage.chars().next().unwrap_or('x') }),
+            );
         }
     }
     for index in &relation.indexes {
@@ -174,7 +185,9 @@ fn stored_type(cx: &Context, index: &Index, key: &IndexKey) -> Type {
 
 fn defaults(_: &Context, relation: &Relation, rows: &mut Rows) {
     for (column, default) in relation.columns.iter().filter_map(|column| Some((column, column.default.as_ref()?))) {
-        row!(rows, oid: default.oid, adrelid: relation.oid, adnum: column.attribute, adbin: Tree::Main.of(default.oid, true));
+        row!(rows,
+            oid: default.oid, adrelid: relation.oid, adnum: column.attribute, adbin: Tree::Main.of(default.oid, true),
+        );
     }
 }
 
@@ -190,16 +203,18 @@ fn indexes(cx: &Context, table: &Relation, rows: &mut Rows) {
     for index in &table.indexes {
         let keys = || index.keys.iter();
         row!(rows,
-            indexrelid: index.oid, indrelid: table.oid, indnatts: index.keys.len() + index.include.len(), indnkeyatts: index.keys.len(),
-            indisunique: index.unique, indisexclusion: !index.exclusions.is_empty(), indnullsnotdistinct: index.nulls_not_distinct, indimmediate: !index.deferrable,
-            indisprimary: table.primary_key().is_some_and(|(_, primary)| primary.oid == index.oid), indisclustered: index.clustered,
-            indisvalid: cx.catalog.is_index_valid(table, index.oid), indisready: true, indislive: true,
-            indisreplident: table.replica_identity == ReplicaIdentity::Index(index.oid),
+            indexrelid: index.oid, indrelid: table.oid, indnatts: index.keys.len() + index.include.len(),
+            indnkeyatts: index.keys.len(), indisunique: index.unique, indisexclusion: !index.exclusions.is_empty(),
+            indnullsnotdistinct: index.nulls_not_distinct, indimmediate: !index.deferrable,
+            indisprimary: table.primary_key().is_some_and(|(_, primary)| primary.oid == index.oid),
+            indisclustered: index.clustered, indisvalid: cx.catalog.is_index_valid(table, index.oid), indisready: true,
+            indislive: true, indisreplident: table.replica_identity == ReplicaIdentity::Index(index.oid),
             indkey: vector(keys().map(|key| key.attribute().unwrap_or(0)).chain(index.include.iter().copied())),
             indcollation: vector(keys().map(|key| index_collation(cx, table, key))),
             indclass: vector(keys().map(|key| class_oid(cx, index.method, &key.expr, key.operator_class.as_deref()))),
             indoption: vector(keys().map(|key| i32::from(key.descending) + 2 * i32::from(key.nulls_first))),
-            indexprs: Tree::Keys.of(index.oid, index.attributes().is_none()), indpred: Tree::Filter.of(index.oid, index.predicate.is_some()),
+            indexprs: Tree::Keys.of(index.oid, index.attributes().is_none()),
+            indpred: Tree::Filter.of(index.oid, index.predicate.is_some()),
         );
     }
 }
@@ -223,8 +238,9 @@ fn partitioned(cx: &Context, table: &Relation, rows: &mut Rows) {
     let default = partitions
         .find(|partition| partition.partition_of.as_ref().is_some_and(|of| of.bound == PartitionBound::Default));
     row!(rows,
-        partrelid: table.oid, partstrat: letter(code), partnatts: keys.len(), partdefid: default.map_or(0, |default| default.oid),
-        partattrs: vector(keys.iter().map(attribute)), partclass: vector(keys.iter().map(|key| class_oid(cx, method, key, None))),
+        partrelid: table.oid, partstrat: letter(code), partnatts: keys.len(),
+        partdefid: default.map_or(0, |default| default.oid), partattrs: vector(keys.iter().map(attribute)),
+        partclass: vector(keys.iter().map(|key| class_oid(cx, method, key, None))),
         partcollation: vector(keys.iter().map(|key| key_collation(cx, table, key))),
         partexprs: Tree::Keys.of(table.oid, keys.iter().any(|key| attribute(key) == 0)),
     );
@@ -232,15 +248,18 @@ fn partitioned(cx: &Context, table: &Relation, rows: &mut Rows) {
 
 fn sequence(_: &Context, relation: &Relation, rows: &mut Rows) {
     if let Some(Sequence { ty, start, increment, min, max, cache, cycle, .. }) = relation.sequence {
-        row!(rows, seqrelid: relation.oid, seqtypid: ty, seqstart: start, seqincrement: increment, seqmax: max, seqmin: min, seqcache: cache, seqcycle: cycle);
+        row!(rows,
+            seqrelid: relation.oid, seqtypid: ty, seqstart: start, seqincrement: increment, seqmax: max, seqmin: min,
+            seqcache: cache, seqcycle: cycle,
+        );
     }
 }
 
 fn rule(_: &Context, relation: &Relation, rows: &mut Rows) {
     if let Some(View { rule_oid, .. }) = relation.view {
         row!(rows,
-            oid: rule_oid, rulename: "_RETURN", ev_class: relation.oid, ev_type: letter('1'), ev_enabled: letter('O'), is_instead: true,
-            ev_qual: "<>", ev_action: Tree::Main.of(rule_oid, true),
+            oid: rule_oid, rulename: "_RETURN", ev_class: relation.oid, ev_type: letter('1'), ev_enabled: letter('O'),
+            is_instead: true, ev_qual: "<>", ev_action: Tree::Main.of(rule_oid, true),
         );
     }
 }

@@ -43,8 +43,8 @@ pub fn constrained_columns(table: &Relation, constraint: &Constraint) -> Vec<Att
 
 fn start(rows: &mut Rows, holder: &Header, oid: u32, name: &arcstr::ArcStr, kind: char, timing: Timing) {
     row!(rows,
-        oid: oid, conname: name, connamespace: holder.schema, contype: letter(kind), conenforced: true, convalidated: true, conislocal: true,
-        condeferrable: timing.deferrable, condeferred: timing.initially_deferred,
+        oid: oid, conname: name, connamespace: holder.schema, contype: letter(kind), conenforced: true,
+        convalidated: true, conislocal: true, condeferrable: timing.deferrable, condeferred: timing.initially_deferred,
         confupdtype: letter(' '), confdeltype: letter(' '), confmatchtype: letter(' '),
     );
 }
@@ -59,20 +59,23 @@ fn constraints(_: &Context, table: &Relation, rows: &mut Rows) {
             ConstraintKind::Exclusion(_) => 'x',
             ConstraintKind::ForeignKey(_) => 'f',
         };
+        let stands_alone = constraint.parent.is_none() && (kind != 'f' || table.partition_key.is_none());
         let is_on_row = matches!(kind, 'n' | 'c');
         start(rows, table, constraint.oid, &constraint.name, kind, constraint.timing);
         fill!(rows,
-            conrelid: table.oid, conenforced: constraint.enforced, convalidated: constraint.validated, conindid: constraint.index().unwrap_or(0),
+            conrelid: table.oid, conenforced: constraint.enforced, convalidated: constraint.validated,
+            conindid: constraint.index().unwrap_or(0),
             conparentid: constraint.parent.filter(|_| !is_on_row).unwrap_or(0), conislocal: constraint.parent.is_none(),
             coninhcount: i32::from(constraint.parent.is_some()), conkey: list(constrained_columns(table, constraint)),
-            connoinherit: if is_on_row { constraint.no_inherit } else { constraint.parent.is_none() && (kind != 'f' || table.partition_key.is_none()) },
+            connoinherit: if is_on_row { constraint.no_inherit } else { stands_alone },
             conbin: Tree::Main.of(constraint.oid, kind == 'c'),
         );
         if let ConstraintKind::ForeignKey(key) = &constraint.kind {
             fill!(rows,
-                conindid: key.index, confrelid: key.table, confupdtype: action_letter(key.on_update), confdeltype: action_letter(key.on_delete),
-                confmatchtype: letter(if key.match_full { 'f' } else { 's' }), confkey: list(key.referenced.iter().copied()),
-                confdelsetcols: list(key.set_on_delete.iter().copied()),
+                conindid: key.index, confrelid: key.table, confupdtype: action_letter(key.on_update),
+                confdeltype: action_letter(key.on_delete),
+                confmatchtype: letter(if key.match_full { 'f' } else { 's' }),
+                confkey: list(key.referenced.iter().copied()), confdelsetcols: list(key.set_on_delete.iter().copied()),
             );
         }
     }
@@ -93,7 +96,10 @@ fn domain_constraints(_: &Context, object: &Object, rows: &mut Rows) {
             if constraint.check.is_some() { 'c' } else { 'n' },
             Timing::default(),
         );
-        fill!(rows, contypid: ty.oid, convalidated: constraint.validated, conbin: Tree::Main.of(constraint.oid, constraint.check.is_some()));
+        fill!(rows,
+            contypid: ty.oid, convalidated: constraint.validated,
+            conbin: Tree::Main.of(constraint.oid, constraint.check.is_some()),
+        );
     }
 }
 
@@ -118,12 +124,14 @@ fn triggers(_: &Context, table: &Relation, rows: &mut Rows) {
         };
         let timing = trigger.constraint.unwrap_or_default();
         row!(rows,
-            oid: trigger.oid, tgrelid: table.oid, tgparentid: trigger.parent.unwrap_or(0), tgname: &trigger.name, tgfoid: trigger.routine,
-            tgtype: i32::from(trigger.for_each_row) + moment + events.sum::<i32>(), tgenabled: letter(enabled),
-            tgconstraint: trigger.constraint.map_or(0, |_| trigger.oid | UNSTORED), tgdeferrable: timing.deferrable,
-            tginitdeferred: timing.initially_deferred, tgnargs: trigger.arguments.len(), tgattr: vector(trigger.columns.iter().copied()),
+            oid: trigger.oid, tgrelid: table.oid, tgparentid: trigger.parent.unwrap_or(0), tgname: &trigger.name,
+            tgfoid: trigger.routine, tgtype: i32::from(trigger.for_each_row) + moment + events.sum::<i32>(),
+            tgenabled: letter(enabled), tgconstraint: trigger.constraint.map_or(0, |_| trigger.oid | UNSTORED),
+            tgdeferrable: timing.deferrable, tginitdeferred: timing.initially_deferred,
+            tgnargs: trigger.arguments.len(), tgattr: vector(trigger.columns.iter().copied()),
             tgargs: trigger.arguments.iter().flat_map(|argument| argument.bytes().chain([0])).collect::<Vec<u8>>(),
-            tgqual: Tree::Main.of(trigger.oid, trigger.condition.is_some()), tgoldtable: trigger.old_table.as_ref(), tgnewtable: trigger.new_table.as_ref(),
+            tgqual: Tree::Main.of(trigger.oid, trigger.condition.is_some()), tgoldtable: trigger.old_table.as_ref(),
+            tgnewtable: trigger.new_table.as_ref(),
         );
     }
 }
@@ -138,8 +146,9 @@ fn policies(_: &Context, table: &Relation, rows: &mut Rows) {
             _ => '*',
         };
         row!(rows,
-            oid: policy.oid, polname: &policy.name, polrelid: table.oid, polcmd: letter(command), polpermissive: policy.permissive,
-            polroles: list(policy.roles.iter().copied()), polqual: Tree::Filter.of(policy.oid, policy.using.is_some()),
+            oid: policy.oid, polname: &policy.name, polrelid: table.oid, polcmd: letter(command),
+            polpermissive: policy.permissive, polroles: list(policy.roles.iter().copied()),
+            polqual: Tree::Filter.of(policy.oid, policy.using.is_some()),
             polwithcheck: Tree::WithCheck.of(policy.oid, policy.check.is_some()),
         );
     }

@@ -31,8 +31,8 @@ fn depend(cx: &Context, rows: &mut Rows, dependent: Address, on: Address, kind: 
     };
     if let Some((class, referenced_class)) = class_of(cx, dependent.oid).zip(class_of(cx, on.oid)) {
         row!(rows,
-            classid: class, objid: dependent.oid, objsubid: dependent.attribute, refclassid: referenced_class, refobjid: on.oid,
-            refobjsubid: on.attribute, deptype: letter(kind),
+            classid: class, objid: dependent.oid, objsubid: dependent.attribute, refclassid: referenced_class,
+            refobjid: on.oid, refobjsubid: on.attribute, deptype: letter(kind),
         );
     }
 }
@@ -47,7 +47,8 @@ fn extension_members(cx: &Context, rows: &mut Rows) {
     }
     row!(rows,
         classid: class::LANGUAGE, objid: facts::language_oid(Language::Plpgsql), refclassid: class::EXTENSION,
-        refobjid: cx.catalog.extension("plpgsql").map_or(PLPGSQL_EXTENSION, |extension| extension.oid), deptype: letter('e'),
+        refobjid: cx.catalog.extension("plpgsql").map_or(PLPGSQL_EXTENSION, |extension| extension.oid),
+        deptype: letter('e'),
     );
 }
 
@@ -149,8 +150,8 @@ fn owners(cx: &Context, object: &Object, rows: &mut Rows) {
         .filter(|(role, _)| cx.session.tenant().roles.contains_key(role) && *role != BOOTSTRAP_ROLE)
     {
         row!(rows,
-            dbid: cx.session.database_oid(), classid: class_of(cx, object.oid), objid: object.oid, refclassid: class::AUTHID,
-            refobjid: role, deptype: letter(kind),
+            dbid: cx.session.database_oid(), classid: class_of(cx, object.oid), objid: object.oid,
+            refclassid: class::AUTHID, refobjid: role, deptype: letter(kind),
         );
     }
 }
@@ -183,6 +184,9 @@ fn initial_privileges(cx: &Context, rows: &mut Rows) {
     for object in
         initial_catalog().objects().filter(|object| object.acl.is_some() && cx.catalog.object(object.oid).is_some())
     {
-        row!(rows, objoid: object.oid, classoid: class_of(cx, object.oid), privtype: letter('i'), initprivs: acl_value(cx, &object.acl));
+        row!(rows,
+            objoid: object.oid, classoid: class_of(cx, object.oid), privtype: letter('i'),
+            initprivs: acl_value(cx, &object.acl),
+        );
     }
 }

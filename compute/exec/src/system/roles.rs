@@ -55,10 +55,11 @@ fn limit(limit: Option<u32>) -> i64 {
 fn roles(cx: &Context, rows: &mut Rows, reveals_passwords: bool) {
     for role in all_roles(cx) {
         row!(rows,
-            oid: role.oid, rolname: &role.name, rolsuper: role.superuser, rolinherit: role.inherit, rolcreaterole: role.create_role,
-            rolcreatedb: role.create_database, rolcanlogin: role.login, rolreplication: role.replication, rolbypassrls: role.bypass_row_security,
-            rolconnlimit: limit(role.connection_limit), rolpassword: password(&role, reveals_passwords), rolvaliduntil: valid_until(&role),
-            rolconfig: configuration(&role.settings, None),
+            oid: role.oid, rolname: &role.name, rolsuper: role.superuser, rolinherit: role.inherit,
+            rolcreaterole: role.create_role, rolcreatedb: role.create_database, rolcanlogin: role.login,
+            rolreplication: role.replication, rolbypassrls: role.bypass_row_security,
+            rolconnlimit: limit(role.connection_limit), rolpassword: password(&role, reveals_passwords),
+            rolvaliduntil: valid_until(&role), rolconfig: configuration(&role.settings, None),
         );
     }
 }
@@ -66,8 +67,9 @@ fn roles(cx: &Context, rows: &mut Rows, reveals_passwords: bool) {
 fn users(cx: &Context, rows: &mut Rows, reveals_passwords: bool) {
     for role in cx.session.tenant().roles.values().filter(|role| role.login) {
         row!(rows,
-            usename: &role.name, usesysid: role.oid, usecreatedb: role.create_database, usesuper: role.superuser, userepl: role.replication,
-            usebypassrls: role.bypass_row_security, passwd: password(role, reveals_passwords), valuntil: valid_until(role),
+            usename: &role.name, usesysid: role.oid, usecreatedb: role.create_database, usesuper: role.superuser,
+            userepl: role.replication, usebypassrls: role.bypass_row_security,
+            passwd: password(role, reveals_passwords), valuntil: valid_until(role),
             useconfig: configuration(&role.settings, None),
         );
     }
@@ -87,8 +89,8 @@ fn members(cx: &Context, rows: &mut Rows) {
         tenant.roles.values().flat_map(|role| role.member_of.iter().map(|membership| (role.oid, membership)));
     for ((member, membership), oid) in memberships.zip(UNSTORED..) {
         row!(rows,
-            oid: oid, roleid: membership.role, member: member, grantor: membership.grantor, admin_option: membership.admin,
-            inherit_option: membership.inherit, set_option: membership.set,
+            oid: oid, roleid: membership.role, member: member, grantor: membership.grantor,
+            admin_option: membership.admin, inherit_option: membership.inherit, set_option: membership.set,
         );
     }
 }
@@ -96,10 +98,10 @@ fn members(cx: &Context, rows: &mut Rows) {
 fn databases(cx: &Context, rows: &mut Rows) {
     for database in cx.session.tenant().databases.values() {
         row!(rows,
-            oid: database.oid, datname: &database.name, datdba: database.owner, encoding: UTF8, datlocprovider: letter('c'),
-            datistemplate: database.is_template, datallowconn: database.allow_connections, datconnlimit: limit(database.connection_limit),
-            dattablespace: DEFAULT_TABLESPACE, datcollate: "C.UTF-8", datctype: "C.UTF-8",
-            datacl: acl_value(cx, &access::database_header(database).acl),
+            oid: database.oid, datname: &database.name, datdba: database.owner, encoding: UTF8,
+            datlocprovider: letter('c'), datistemplate: database.is_template, datallowconn: database.allow_connections,
+            datconnlimit: limit(database.connection_limit), dattablespace: DEFAULT_TABLESPACE, datcollate: "C.UTF-8",
+            datctype: "C.UTF-8", datacl: acl_value(cx, &access::database_header(database).acl),
         );
     }
 }
@@ -141,5 +143,8 @@ fn default_grants(cx: &Context, object: &Object, rows: &mut Rows) {
         Securable::Schema => 'n',
         _ => 'r',
     };
-    row!(rows, oid: defaults.oid, defaclrole: defaults.owner, defaclnamespace: defaults.schema, defaclobjtype: letter(kind), defaclacl: acl_value(cx, &defaults.acl));
+    row!(rows,
+        oid: defaults.oid, defaclrole: defaults.owner, defaclnamespace: defaults.schema, defaclobjtype: letter(kind),
+        defaclacl: acl_value(cx, &defaults.acl),
+    );
 }

@@ -2,7 +2,8 @@
 
 use tarn_sql::builtin::registry;
 use tarn_sql::catalog::*;
-use tarn_types::{Function, FunctionKind, Oid, TypeCatalog, Value, oid};
+use tarn_sql::expr::Callee;
+use tarn_types::{Function, FunctionKind, Oid, TypeCatalog, oid};
 
 use super::facts::{self, INTERNAL_LANGUAGE, SUPPORT_FUNCTIONS};
 use super::rows::{Rows, Source, Tree, acl_value, letter, list, option_list, vector};
@@ -11,7 +12,7 @@ use crate::utility::EXTENSIONS;
 
 pub const SOURCES: &[Source] = &[
     Source::new("pg_proc").fixed(built_in).objects(routine).keys(&["oid"]),
-    Source::new("pg_aggregate").fixed(aggregates),
+    Source::new("pg_aggregate").fixed(aggregates).objects(user_aggregate),
     Source::new("pg_operator").fixed(operators),
     Source::new("pg_language").fixed(languages),
     Source::new("pg_extension").objects(extension),
@@ -81,6 +82,7 @@ fn routine_row(cx: &Context, routine: &Routine, rows: &mut Rows) {
     });
     let (defaults, has_modes) =
         (parameters().filter(|p| p.default.is_some()).count(), parameters().any(|p| mode(p) != 'i'));
+    let has_names = parameters().any(|parameter| !parameter.name.is_empty());
     let volatility = match routine.volatility {
         Volatility::Immutable => 'i',
         Volatility::Stable => 's',
@@ -89,14 +91,16 @@ fn routine_row(cx: &Context, routine: &Routine, rows: &mut Rows) {
     row!(rows,
         oid: routine.oid, proname: &routine.name, pronamespace: routine.schema, proowner: routine.owner,
         prolang: facts::language_oid(routine.language), procost: routine.cost.unwrap_or(100.0),
-        prorows: routine.rows.unwrap_or(if routine.returns_set { 1000.0 } else { 0.0 }), provariadic: variadic.unwrap_or(0),
-        prokind: letter(if routine.procedure { 'p' } else { 'f' }), prosecdef: routine.security_definer, proleakproof: routine.leakproof,
-        proisstrict: routine.strict, proretset: routine.returns_set, provolatile: letter(volatility),
-        proparallel: letter(routine.parallel.unwrap_or('u')), pronargs: routine.inputs().count(), pronargdefaults: defaults,
-        prorettype: routine.returns, proargtypes: vector(routine.inputs().map(|parameter| parameter.ty)),
+        prorows: routine.rows.unwrap_or(if routine.returns_set { 1000.0 } else { 0.0 }),
+        provariadic: variadic.unwrap_or(0), prokind: letter(if routine.procedure { 'p' } else { 'f' }),
+        prosecdef: routine.security_definer, proleakproof: routine.leakproof, proisstrict: routine.strict,
+        proretset: routine.returns_set, provolatile: letter(volatility),
+        proparallel: letter(routine.parallel.unwrap_or('u')), pronargs: routine.inputs().count(),
+        pronargdefaults: defaults, prorettype: routine.returns,
+        proargtypes: vector(routine.inputs().map(|parameter| parameter.ty)),
         proallargtypes: list(parameters().filter(|_| has_modes).map(|parameter| parameter.ty)),
         proargmodes: list(parameters().filter(|_| has_modes).map(|parameter| letter(mode(parameter)))),
-        proargnames: if parameters().all(|p| p.name.is_empty()) { Value::Null } else { list(parameters().map(|p| &p.name)) },
+        proargnames: list(parameters().filter(|_| has_names).map(|parameter| &parameter.name)),
         proargdefaults: Tree::Defaults.of(routine.oid, defaults > 0), prosrc: &routine.source,
         prosqlbody: Tree::Main.of(routine.oid, routine.bound_body.is_some()), proconfig: option_list(&routine.settings),
         proacl: acl_value(cx, &routine.acl),
@@ -106,6 +110,22 @@ fn routine_row(cx: &Context, routine: &Routine, rows: &mut Rows) {
 fn routine(cx: &Context, object: &Object, rows: &mut Rows) {
     if let Object::Routine(routine) = object {
         routine_row(cx, routine, rows);
+        if routine.aggregate.is_some() {
+            fill!(rows, prokind: letter('a'), prolang: INTERNAL_LANGUAGE, procost: 1.0f32, prosrc: "aggregate_dummy");
+        }
+    }
+}
+
+fn user_aggregate(_: &Context, object: &Object, rows: &mut Rows) {
+    if let Object::Routine(routine) = object
+        && let Some(aggregate) = &routine.aggregate
+    {
+        row!(rows,
+            aggfnoid: routine.oid, aggkind: letter('n'), aggtransfn: aggregate.step.oid(),
+            aggfinalfn: aggregate.finish.map_or(0, Callee::oid), aggfinalextra: aggregate.finish_takes_inputs,
+            aggfinalmodify: letter('r'), aggmfinalmodify: letter('r'), aggtranstype: aggregate.state,
+            agginitval: aggregate.initial.as_ref(),
+        );
     }
 }
 
@@ -136,8 +156,8 @@ fn aggregates(cx: &Context, rows: &mut Rows) {
             _ => continue,
         };
         row!(rows,
-            aggfnoid: function.oid, aggkind: letter(kind), aggnumdirectargs: function.direct_args, aggtranstype: oid::INTERNAL,
-            aggfinalmodify: letter('r'), aggmfinalmodify: letter('r'),
+            aggfnoid: function.oid, aggkind: letter(kind), aggnumdirectargs: function.direct_args,
+            aggtranstype: oid::INTERNAL, aggfinalmodify: letter('r'), aggmfinalmodify: letter('r'),
         );
     }
 }
@@ -158,7 +178,9 @@ fn languages(_: &Context, rows: &mut Rows) {
     row!(rows, oid: INTERNAL_LANGUAGE, lanname: "internal", lanowner: BOOTSTRAP_ROLE);
     for language in [Language::Sql, Language::Plpgsql] {
         let (oid, is_procedural) = (facts::language_oid(language), language == Language::Plpgsql);
-        row!(rows, oid: oid, lanname: language.name(), lanowner: BOOTSTRAP_ROLE, lanispl: is_procedural, lanpltrusted: true);
+        row!(rows,
+            oid: oid, lanname: language.name(), lanowner: BOOTSTRAP_ROLE, lanispl: is_procedural, lanpltrusted: true,
+        );
     }
 }
 
@@ -175,8 +197,9 @@ fn available(cx: &Context, rows: &mut Rows) {
     for (name, version, comment) in EXTENSIONS {
         let installed = cx.catalog.extension(name).map(|extension| &extension.version);
         row!(rows,
-            name: name, default_version: version, version: version, installed_version: installed, installed: installed.is_some(),
-            superuser: true, trusted: true, relocatable: name != "plpgsql", comment: comment,
+            name: name, default_version: version, version: version, installed_version: installed,
+            installed: installed.is_some(), superuser: true, trusted: true, relocatable: name != "plpgsql",
+            comment: comment,
         );
     }
 }

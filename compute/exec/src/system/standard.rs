@@ -20,6 +20,7 @@ pub const SOURCES: &[Source] = &[
     Source::new("views").relations(views).keys(&["table_name"]),
     Source::new("view_table_usage").objects(|cx, view, rows| view_usage(cx, view, rows, false)),
     Source::new("view_column_usage").objects(|cx, view, rows| view_usage(cx, view, rows, true)),
+    Source::new("column_column_usage").relations(generation_usage).keys(&["table_name"]),
     Source::new("sequences").relations(sequences).keys(&["sequence_name"]),
     Source::new("triggers").relations(triggers).keys(&["event_object_table"]),
     Source::new("triggered_update_columns").relations(trigger_columns),
@@ -51,15 +52,37 @@ pub fn is_table_or_view(relation: &Relation) -> bool {
 
 /// Starts a row that is about a table.
 pub fn table_row(cx: &Context, table: &Relation, rows: &mut Rows) {
-    row!(rows, table_catalog: cx.session.database_name(), table_schema: cx.catalog.schema_name(table.schema), table_name: &table.name);
+    row!(rows,
+        table_catalog: cx.session.database_name(), table_schema: cx.catalog.schema_name(table.schema),
+        table_name: &table.name,
+    );
 }
 
 /// Whether rows can be changed without the help of triggers.
 pub fn is_updatable(cx: &Context, relation: &Relation) -> bool {
     match &relation.view {
         None => relation.kind == RelationKind::Table,
-        Some(view) => relation.kind == RelationKind::View && cx.catalog.update_obstacle(&view.query.tree).is_none(),
+        Some(_) => relation.columns.iter().any(|column| is_column_updatable(cx, relation, column)),
     }
+}
+
+/// Whether a column is a table's, or passes through views unchanged from one.
+pub fn is_column_updatable<'c>(cx: &'c Context, mut relation: &'c Relation, mut column: &'c Column) -> bool {
+    let mut seen = Vec::new();
+    while let Some(view) =
+        relation.view.as_ref().filter(|_| relation.kind == RelationKind::View && !seen.contains(&relation.oid))
+    {
+        let query = &view.query.tree;
+        let origin = query.columns[column.position()].origin.filter(|_| cx.catalog.update_obstacle(query).is_none());
+        let Some((below, attribute)) =
+            origin.and_then(|(oid, attribute)| Some((cx.catalog.find_relation(oid)?, attribute)))
+        else {
+            return false;
+        };
+        seen.push(relation.oid);
+        (relation, column) = (below, below.column(attribute));
+    }
+    relation.kind == RelationKind::Table
 }
 
 pub fn has_instead_trigger(view: &Relation, event: TriggerEvent) -> bool {
@@ -68,7 +91,10 @@ pub fn has_instead_trigger(view: &Relation, event: TriggerEvent) -> bool {
 
 fn schemata(cx: &Context, object: &Object, rows: &mut Rows) {
     if matches!(object, Object::Schema(_)) && can_use(cx, object, Securable::Schema) {
-        row!(rows, catalog_name: cx.session.database_name(), schema_name: &object.name, schema_owner: access::role_name(cx, object.owner));
+        row!(rows,
+            catalog_name: cx.session.database_name(), schema_name: &object.name,
+            schema_owner: access::role_name(cx, object.owner),
+        );
     }
 }
 
@@ -91,8 +117,9 @@ fn views(cx: &Context, view: &Relation, rows: &mut Rows) {
         table_row(cx, view, rows);
         fill!(rows,
             view_definition: deparse::view(cx, view, false).filter(|_| owns(cx, view)),
-            check_option: view.option("check_option").unwrap_or("none").to_uppercase(), is_updatable: updatable, is_insertable_into: updatable,
-            is_trigger_updatable: has_trigger(TriggerEvent::Update), is_trigger_deletable: has_trigger(TriggerEvent::Delete),
+            check_option: view.option("check_option").unwrap_or("none").to_uppercase(), is_updatable: updatable,
+            is_insertable_into: updatable, is_trigger_updatable: has_trigger(TriggerEvent::Update),
+            is_trigger_deletable: has_trigger(TriggerEvent::Delete),
             is_trigger_insertable_into: has_trigger(TriggerEvent::Insert),
         );
     }
@@ -108,9 +135,18 @@ fn view_usage(cx: &Context, object: &Object, rows: &mut Rows, of_columns: bool) 
         {
             table_row(cx, table, rows);
             fill!(rows,
-                view_catalog: cx.session.database_name(), view_schema: cx.catalog.schema_name(view.schema), view_name: &view.name,
-                column_name: of_columns.then(|| &table.column(used.attribute).name),
+                view_catalog: cx.session.database_name(), view_schema: cx.catalog.schema_name(view.schema),
+                view_name: &view.name, column_name: of_columns.then(|| &table.column(used.attribute).name),
             );
+        }
+    }
+}
+
+fn generation_usage(cx: &Context, table: &Relation, rows: &mut Rows) {
+    for column in table.live_columns().filter(|column| column.generated.is_some() && owns(cx, table)) {
+        for used in column.default.iter().flat_map(|default| default.expr.attributes()) {
+            table_row(cx, table, rows);
+            fill!(rows, column_name: &table.column(used).name, dependent_column: &column.name);
         }
     }
 }
@@ -121,8 +157,9 @@ fn sequences(cx: &Context, relation: &Relation, rows: &mut Rows) {
         sequence.owned_by.and_then(|(table, attribute)| cx.catalog.find_relation(table)?.column(attribute).identity);
     if identity.is_none_or(|identity| identity.sequence != relation.oid) {
         row!(rows,
-            sequence_catalog: cx.session.database_name(), sequence_schema: cx.catalog.schema_name(relation.schema), sequence_name: &relation.name,
-            start_value: sequence.start.to_string(), minimum_value: sequence.min.to_string(), maximum_value: sequence.max.to_string(),
+            sequence_catalog: cx.session.database_name(), sequence_schema: cx.catalog.schema_name(relation.schema),
+            sequence_name: &relation.name, start_value: sequence.start.to_string(),
+            minimum_value: sequence.min.to_string(), maximum_value: sequence.max.to_string(),
             increment: sequence.increment.to_string(), cycle_option: yes_or_no(sequence.cycle),
         );
         TypeFacts(tarn_types::Type::of(sequence.ty)).fill(cx, rows);
@@ -146,10 +183,13 @@ fn triggers(cx: &Context, table: &Relation, rows: &mut Rows) {
             };
             trigger_row(cx, table, trigger, rows);
             fill!(rows,
-                event_manipulation: event.keyword(), action_order: table.triggers[..=position].iter().filter(is_alike).count(),
-                action_condition: deparse::trigger_condition(cx, table, trigger, false), action_statement: deparse::trigger_action(cx, trigger),
-                action_orientation: if trigger.for_each_row { "ROW" } else { "STATEMENT" }, action_timing: trigger.moment.keywords(),
-                action_reference_old_table: trigger.old_table.as_ref(), action_reference_new_table: trigger.new_table.as_ref(),
+                event_manipulation: event.keyword(),
+                action_order: table.triggers[..=position].iter().filter(is_alike).count(),
+                action_condition: deparse::trigger_condition(cx, table, trigger, false),
+                action_statement: deparse::trigger_action(cx, trigger),
+                action_orientation: if trigger.for_each_row { "ROW" } else { "STATEMENT" },
+                action_timing: trigger.moment.keywords(), action_reference_old_table: trigger.old_table.as_ref(),
+                action_reference_new_table: trigger.new_table.as_ref(),
             );
         }
     }
@@ -171,10 +211,16 @@ fn trigger_columns(cx: &Context, table: &Relation, rows: &mut Rows) {
 
 fn collations(cx: &Context, rows: &mut Rows) {
     for (_, name, ..) in COLLATIONS {
-        row!(rows, collation_catalog: cx.session.database_name(), collation_schema: "pg_catalog", collation_name: name, pad_attribute: "NO PAD");
+        row!(rows,
+            collation_catalog: cx.session.database_name(), collation_schema: "pg_catalog", collation_name: name,
+            pad_attribute: "NO PAD",
+        );
     }
 }
 
 fn character_sets(cx: &Context, rows: &mut Rows) {
-    row!(rows, character_set_name: "UTF8", character_repertoire: "UCS", form_of_use: "UTF8", default_collate_catalog: cx.session.database_name());
+    row!(rows,
+        character_set_name: "UTF8", character_repertoire: "UCS", form_of_use: "UTF8",
+        default_collate_catalog: cx.session.database_name(),
+    );
 }

@@ -25,7 +25,10 @@ pub const SOURCES: &[Source] = &[
 ];
 
 fn fill_name(cx: &Context, holder: &Header, name: &ArcStr, rows: &mut Rows) {
-    fill!(rows, constraint_catalog: cx.session.database_name(), constraint_schema: cx.catalog.schema_name(holder.schema), constraint_name: name);
+    fill!(rows,
+        constraint_catalog: cx.session.database_name(), constraint_schema: cx.catalog.schema_name(holder.schema),
+        constraint_name: name,
+    );
 }
 
 /// A table's constraints are hidden from a role that may only read it.
@@ -55,7 +58,8 @@ fn table_constraints(cx: &Context, table: &Relation, rows: &mut Rows) {
         fill_name(cx, table, &constraint.name, rows);
         fill!(rows,
             constraint_type: kind, is_deferrable: yes_or_no(constraint.timing.deferrable),
-            initially_deferred: yes_or_no(constraint.timing.initially_deferred), enforced: yes_or_no(constraint.enforced), nulls_distinct: nulls_distinct,
+            initially_deferred: yes_or_no(constraint.timing.initially_deferred),
+            enforced: yes_or_no(constraint.enforced), nulls_distinct: nulls_distinct,
         );
     }
 }
@@ -81,7 +85,10 @@ fn key_columns(cx: &Context, table: &Relation, rows: &mut Rows) {
             if can_use_column(cx, table, column) {
                 table_row(cx, table, rows);
                 fill_name(cx, table, &constraint.name, rows);
-                fill!(rows, column_name: &column.name, ordinal_position: position + 1, position_in_unique_constraint: key.and_then(in_index).map(|at| at + 1));
+                fill!(rows,
+                    column_name: &column.name, ordinal_position: position + 1,
+                    position_in_unique_constraint: key.and_then(in_index).map(|at| at + 1),
+                );
             }
         }
     }
@@ -90,13 +97,19 @@ fn key_columns(cx: &Context, table: &Relation, rows: &mut Rows) {
 fn foreign_keys(cx: &Context, table: &Relation, rows: &mut Rows) {
     for constraint in visible_constraints(cx, table) {
         let ConstraintKind::ForeignKey(key) = &constraint.kind else { continue };
-        row!(rows, match_option: if key.match_full { "FULL" } else { "NONE" }, update_rule: key.on_update.keywords(), delete_rule: key.on_delete.keywords());
+        row!(rows,
+            match_option: if key.match_full { "FULL" } else { "NONE" }, update_rule: key.on_update.keywords(),
+            delete_rule: key.on_delete.keywords(),
+        );
         fill_name(cx, table, &constraint.name, rows);
         if let Some(target) = cx.catalog.find_relation(key.table)
             && let Some(unique) = target.constraint_of_index(key.index)
         {
             let (database, schema) = (cx.session.database_name(), cx.catalog.schema_name(target.schema));
-            fill!(rows, unique_constraint_catalog: database, unique_constraint_schema: schema, unique_constraint_name: &unique.name);
+            fill!(rows,
+                unique_constraint_catalog: database, unique_constraint_schema: schema,
+                unique_constraint_name: &unique.name,
+            );
         }
     }
 }
@@ -146,7 +159,8 @@ fn domain_constraints(cx: &Context, object: &Object, rows: &mut Rows, needs_owne
         let clause = constraint.check.as_ref().map(|check| deparse::stored_expression(cx, check, None, false));
         row!(rows,
             check_clause: clause.as_deref().unwrap_or("VALUE IS NOT NULL"), domain_catalog: cx.session.database_name(),
-            domain_schema: cx.catalog.schema_name(ty.schema), domain_name: &ty.name, is_deferrable: "NO", initially_deferred: "NO",
+            domain_schema: cx.catalog.schema_name(ty.schema), domain_name: &ty.name, is_deferrable: "NO",
+            initially_deferred: "NO",
         );
         fill_name(cx, ty, &constraint.name, rows);
     }

@@ -46,7 +46,10 @@ fn enabled_roles(cx: &Context, rows: &mut Rows) {
 fn applicable_roles(cx: &Context, rows: &mut Rows) {
     for member in cx.session.tenant().roles.values().filter(|member| is_enabled(cx, member.oid)) {
         for membership in &member.member_of {
-            row!(rows, grantee: &member.name, role_name: access::role_name(cx, membership.role), is_grantable: yes_or_no(membership.admin));
+            row!(rows,
+                grantee: &member.name, role_name: access::role_name(cx, membership.role),
+                is_grantable: yes_or_no(membership.admin),
+            );
         }
     }
 }
@@ -65,6 +68,7 @@ fn each_privilege(
         is_enabled(cx, grant.grantor) || is_enabled(cx, grant.grantee) || with_public && grant.grantee == PUBLIC
     };
     for grant in grants.iter().filter(concerns) {
+        let grantee = if grant.grantee == PUBLIC { "PUBLIC".to_owned() } else { access::role_name(cx, grant.grantee) };
         let owns = grant.grantee != PUBLIC && access::has_privileges_of(cx, grant.grantee, owner);
         for (privilege, keyword, _) in
             Privileges::NAMES.into_iter().filter(|known| (grant.privileges & shown).contains(known.0))
@@ -72,8 +76,9 @@ fn each_privilege(
             start(rows);
             fill!(rows,
                 grantor: access::role_name(cx, grant.grantor), privilege_type: keyword,
-                grantee: if grant.grantee == PUBLIC { "PUBLIC".to_owned() } else { access::role_name(cx, grant.grantee) },
-                is_grantable: yes_or_no(owns || grant.grantable.contains(privilege)), with_hierarchy: yes_or_no(privilege == Privileges::SELECT),
+                grantee: &grantee,
+                is_grantable: yes_or_no(owns || grant.grantable.contains(privilege)),
+                with_hierarchy: yes_or_no(privilege == Privileges::SELECT),
             );
         }
     }

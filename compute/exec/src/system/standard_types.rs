@@ -2,18 +2,21 @@
 
 use tarn_sql::catalog::*;
 use tarn_sql::deparse;
-use tarn_sql::expr::Expr;
 use tarn_types::{Type, TypeCatalog, format_type, oid};
 
 use super::rows::{Rows, Source, yes_or_no};
-use super::standard::{can_use, can_use_column, is_table_or_view, is_updatable, owns, table_row};
+use super::standard::{can_use, can_use_column, is_column_updatable, is_table_or_view, owns, table_row};
 use crate::context::Context;
+use crate::functions::MAX_NAME_BYTES;
 
 pub const SOURCES: &[Source] = &[
     Source::new("columns").relations(|cx, table, rows| columns(cx, table, rows, false)).keys(&["table_name"]),
     Source::new("column_domain_usage")
         .relations(|cx, table, rows| columns(cx, table, rows, true))
         .keys(&["table_name"]),
+    Source::new("column_udt_usage").relations(|cx, table, rows| columns(cx, table, rows, false)).keys(&["table_name"]),
+    Source::new("element_types").objects(element_types),
+    Source::new("user_defined_types").relations(composite_types),
     Source::new("attributes").relations(attributes),
     Source::new("domains").objects(domains),
     Source::new("routines").objects(routines),
@@ -106,25 +109,23 @@ impl TypeFacts {
             .then(|| format_type(self.0, cx).split_once(' ').map(|name| name.1.to_uppercase()));
         self.fill_name(cx, rows);
         fill!(rows,
-            character_maximum_length: self.maximum_length(), character_octet_length: self.octet_length(), numeric_precision: self.precision(),
-            numeric_precision_radix: self.radix(), numeric_scale: self.scale(), datetime_precision: self.time_precision(), interval_type: fields,
+            character_maximum_length: self.maximum_length(), character_octet_length: self.octet_length(),
+            numeric_precision: self.precision(), numeric_precision_radix: self.radix(), numeric_scale: self.scale(),
+            datetime_precision: self.time_precision(), interval_type: fields,
         );
     }
 }
 
 fn fill_collation(cx: &Context, rows: &mut Rows, collation: Option<&arcstr::ArcStr>) {
     if let Some(name) = collation {
-        fill!(rows, collation_catalog: cx.session.database_name(), collation_schema: "pg_catalog", collation_name: name);
+        fill!(rows,
+            collation_catalog: cx.session.database_name(), collation_schema: "pg_catalog", collation_name: name,
+        );
     }
 }
 
 fn is_never_null(domain: &Domain) -> bool {
     domain.constraints.iter().any(|constraint| constraint.check.is_none())
-}
-
-pub fn is_column_updatable(cx: &Context, table: &Relation, column: &Column) -> bool {
-    let target = table.view.as_ref().and_then(|view| view.query.tree.select()?.targets.get(column.position()));
-    is_updatable(cx, table) && target.is_none_or(|target| matches!(target.expr, Expr::Column(..)))
 }
 
 fn columns(cx: &Context, table: &Relation, rows: &mut Rows, only_of_domains: bool) {
@@ -143,11 +144,13 @@ fn columns(cx: &Context, table: &Relation, rows: &mut Rows, only_of_domains: boo
         fill_collation(cx, rows, column.collation.as_ref());
         fill!(rows,
             column_name: &column.name, ordinal_position: column.attribute, column_default: default,
-            is_nullable: yes_or_no(!column.not_null && !domain.is_some_and(is_never_null)), dtd_identifier: column.attribute.to_string(),
-            is_self_referencing: "NO", is_identity: yes_or_no(column.identity.is_some()),
+            is_nullable: yes_or_no(!column.not_null && !domain.is_some_and(is_never_null)),
+            dtd_identifier: column.attribute.to_string(), is_self_referencing: "NO",
+            is_identity: yes_or_no(column.identity.is_some()),
             identity_generation: column.identity.map(|identity| if identity.always { "ALWAYS" } else { "BY DEFAULT" }),
-            identity_start: text(|s| s.start), identity_increment: text(|s| s.increment), identity_maximum: text(|s| s.max),
-            identity_minimum: text(|s| s.min), identity_cycle: yes_or_no(sequence.is_some_and(|sequence| sequence.cycle)),
+            identity_start: text(|s| s.start), identity_increment: text(|s| s.increment),
+            identity_maximum: text(|s| s.max), identity_minimum: text(|s| s.min),
+            identity_cycle: yes_or_no(sequence.is_some_and(|sequence| sequence.cycle)),
             is_generated: if generation.is_some() { "ALWAYS" } else { "NEVER" }, generation_expression: generation,
             is_updatable: yes_or_no(is_column_updatable(cx, table, column)),
         );
@@ -168,19 +171,68 @@ fn attributes(cx: &Context, composite: &Relation, rows: &mut Rows) {
         TypeFacts(column.ty).fill(cx, rows);
         fill_collation(cx, rows, column.collation.as_ref());
         fill!(rows,
-            udt_schema: cx.catalog.schema_name(composite.schema), udt_name: &composite.name, attribute_name: &column.name,
-            ordinal_position: column.attribute, is_nullable: "YES", attribute_udt_catalog: database, attribute_udt_schema: schema,
-            attribute_udt_name: name, dtd_identifier: column.attribute.to_string(), is_derived_reference_attribute: "NO",
+            udt_schema: cx.catalog.schema_name(composite.schema), udt_name: &composite.name,
+            attribute_name: &column.name, ordinal_position: column.attribute, is_nullable: "YES",
+            attribute_udt_catalog: database, attribute_udt_schema: schema, attribute_udt_name: name,
+            dtd_identifier: column.attribute.to_string(), is_derived_reference_attribute: "NO",
         );
     }
+}
+
+fn composite_types(cx: &Context, composite: &Relation, rows: &mut Rows) {
+    if composite.kind == RelationKind::CompositeType && can_use(cx, composite, Securable::Type) {
+        row!(rows,
+            user_defined_type_catalog: cx.session.database_name(), user_defined_type_name: &composite.name,
+            user_defined_type_schema: cx.catalog.schema_name(composite.schema),
+            user_defined_type_category: "STRUCTURED", is_instantiable: "YES",
+        );
+    }
+}
+
+/// The elements of each array type that an object uses, numbered as the other views number that use.
+fn element_types(cx: &Context, object: &Object, rows: &mut Rows) {
+    let of_columns = |table: &Relation| table.live_columns().map(|column| (column.attribute, column.ty.oid)).collect();
+    let (kind, name, uses): (_, _, Vec<(u16, u32)>) = match object {
+        Object::Relation(table) if is_table_or_view(table) => ("TABLE", table.name.to_string(), of_columns(table)),
+        Object::Relation(composite) if composite.kind == RelationKind::CompositeType => {
+            ("USER-DEFINED TYPE", composite.name.to_string(), of_columns(composite))
+        }
+        Object::Type(ty) if let Some(domain) = ty.domain() => {
+            ("DOMAIN", ty.name.to_string(), vec![(1, domain.base.oid)])
+        }
+        Object::Routine(routine) => {
+            let types = [routine.returns].into_iter().chain(routine.parameters.iter().map(|parameter| parameter.ty));
+            ("ROUTINE", specific_name(&routine.name, routine.oid), (0..).zip(types).collect())
+        }
+        _ => return,
+    };
+    let is_visible = object.securable().is_some_and(|kind| can_use(cx, object, kind));
+    for (number, ty) in uses.into_iter().filter(|_| is_visible) {
+        if let Some(element) = cx.type_info(ty).ok().map(|info| info.element).filter(|element| *element != 0) {
+            row!(rows,
+                object_catalog: cx.session.database_name(), object_schema: cx.catalog.schema_name(object.schema),
+                object_name: &name, object_type: kind, collection_type_identifier: number.to_string(),
+                dtd_identifier: format!("a{number}"),
+            );
+            TypeFacts(Type::of(element)).fill_name(cx, rows);
+        }
+    }
+}
+
+/// A name made unique by an oid, and shortened to leave room for it.
+pub fn specific_name(name: &str, oid: u32) -> String {
+    let suffix = format!("_{oid}");
+    name[..name.floor_char_boundary(MAX_NAME_BYTES - suffix.len())].to_owned() + &suffix
 }
 
 fn domains(cx: &Context, object: &Object, rows: &mut Rows) {
     let Object::Type(ty) = object else { return };
     if let Some(domain) = ty.domain().filter(|_| can_use(cx, ty, Securable::Type)) {
         row!(rows,
-            domain_catalog: cx.session.database_name(), domain_schema: cx.catalog.schema_name(ty.schema), domain_name: &ty.name,
-            domain_default: domain.default.as_ref().map(|default| deparse::stored_expression(cx, default, None, false)), dtd_identifier: "1",
+            domain_catalog: cx.session.database_name(), domain_schema: cx.catalog.schema_name(ty.schema),
+            domain_name: &ty.name,
+            domain_default: domain.default.as_ref().map(|default| deparse::stored_expression(cx, default, None, false)),
+            dtd_identifier: "1",
         );
         TypeFacts(domain.base).fill(cx, rows);
         fill_collation(cx, rows, domain.collation.as_ref());
@@ -191,7 +243,7 @@ fn domains(cx: &Context, object: &Object, rows: &mut Rows) {
 pub fn routine_row(cx: &Context, routine: &Routine, rows: &mut Rows) {
     let (database, schema) = (cx.session.database_name(), cx.catalog.schema_name(routine.schema));
     row!(rows,
-        specific_catalog: database, specific_schema: schema, specific_name: format!("{}_{}", routine.name, routine.oid),
+        specific_catalog: database, specific_schema: schema, specific_name: specific_name(&routine.name, routine.oid),
         routine_catalog: database, routine_schema: schema, routine_name: &routine.name,
     );
 }
@@ -208,18 +260,21 @@ fn routines(cx: &Context, object: &Object, rows: &mut Rows) {
     let Some(routine) = usable_routine(cx, object) else { return };
     routine_row(cx, routine, rows);
     fill!(rows,
-        routine_type: object.noun().to_uppercase(), routine_body: if routine.language == Language::Sql { "SQL" } else { "EXTERNAL" },
-        routine_definition: owns(cx, routine).then_some(&routine.source), external_language: routine.language.name().to_uppercase(),
-        parameter_style: "GENERAL", is_deterministic: yes_or_no(routine.volatility == Volatility::Immutable), sql_data_access: "MODIFIES",
-        schema_level_routine: "YES", max_dynamic_result_sets: 0, security_type: if routine.security_definer { "DEFINER" } else { "INVOKER" },
-        as_locator: "NO", is_udt_dependent: "NO",
+        routine_type: object.noun().to_uppercase(),
+        routine_body: if routine.language == Language::Sql { "SQL" } else { "EXTERNAL" },
+        routine_definition: owns(cx, routine).then_some(&routine.source),
+        external_language: routine.language.name().to_uppercase(), parameter_style: "GENERAL",
+        is_deterministic: yes_or_no(routine.volatility == Volatility::Immutable), sql_data_access: "MODIFIES",
+        schema_level_routine: "YES", max_dynamic_result_sets: 0,
+        security_type: if routine.security_definer { "DEFINER" } else { "INVOKER" }, as_locator: "NO",
+        is_udt_dependent: "NO",
     );
     if !routine.procedure {
         let result = TypeFacts(Type::of(routine.returns));
         let (database, schema, name) = result.identity(cx);
         fill!(rows,
-            data_type: result.name(cx), type_udt_catalog: database, type_udt_schema: schema, type_udt_name: name, dtd_identifier: "0",
-            is_null_call: yes_or_no(routine.strict),
+            data_type: result.name(cx), type_udt_catalog: database, type_udt_schema: schema, type_udt_name: name,
+            dtd_identifier: "0", is_null_call: yes_or_no(routine.strict),
         );
     }
 }
@@ -237,7 +292,8 @@ fn parameters(cx: &Context, object: &Object, rows: &mut Rows) {
         routine_row(cx, routine, rows);
         TypeFacts(Type::of(parameter.ty)).fill_name(cx, rows);
         fill!(rows,
-            ordinal_position: number, parameter_mode: mode, is_result: "NO", as_locator: "NO", dtd_identifier: i32::to_string(&number),
+            ordinal_position: number, parameter_mode: mode, is_result: "NO", as_locator: "NO",
+            dtd_identifier: i32::to_string(&number),
             parameter_name: Some(&parameter.name).filter(|name| !name.is_empty()),
             parameter_default: deparse::parameter_default(cx, parameter).filter(|_| owns(cx, routine)),
         );

@@ -37,12 +37,14 @@ fn type_row(cx: &Context, rows: &mut Rows, info: &TypeInfo, schema: Oid, owner: 
     };
     let [input, output, receive, send] = layout.functions;
     row!(rows,
-        oid: info.oid, typname: &info.name, typnamespace: schema, typowner: owner, typlen: info.length, typbyval: layout.by_value,
-        typtype: letter(kind), typcategory: letter(info.category), typispreferred: info.preferred, typisdefined: true,
+        oid: info.oid, typname: &info.name, typnamespace: schema, typowner: owner, typlen: info.length,
+        typbyval: layout.by_value, typtype: letter(kind), typcategory: letter(info.category),
+        typispreferred: info.preferred, typisdefined: true,
         typdelim: letter(if [info.oid, info.element].contains(&oid::BOX) { ';' } else { ',' }),
-        typsubscript: if info.element == 0 { 0 } else { ARRAY_SUBSCRIPT_HANDLER }, typelem: info.element, typarray: info.array,
-        typinput: input, typoutput: output, typreceive: receive, typsend: send, typalign: letter(layout.alignment),
-        typstorage: letter(layout.storage), typtypmod: -1, typcollation: layout.collation,
+        typsubscript: if info.element == 0 { 0 } else { ARRAY_SUBSCRIPT_HANDLER }, typelem: info.element,
+        typarray: info.array, typinput: input, typoutput: output, typreceive: receive, typsend: send,
+        typalign: letter(layout.alignment), typstorage: letter(layout.storage), typtypmod: -1,
+        typcollation: layout.collation,
     );
 }
 
@@ -64,8 +66,9 @@ fn user_types(cx: &Context, object: &Object, rows: &mut Rows) {
     }
     if let Some(domain) = cx.catalog.find_type(own).and_then(|ty| ty.domain()) {
         fill!(rows,
-            typnotnull: domain.constraints.iter().any(|constraint| constraint.check.is_none()), typbasetype: domain.base.oid,
-            typtypmod: domain.base.typmod, typndims: i32::from(cx.type_info(domain.base.oid).is_ok_and(|base| base.element != 0)),
+            typnotnull: domain.constraints.iter().any(|constraint| constraint.check.is_none()),
+            typbasetype: domain.base.oid, typtypmod: domain.base.typmod,
+            typndims: i32::from(cx.type_info(domain.base.oid).is_ok_and(|base| base.element != 0)),
             typdefaultbin: Tree::Main.of(own, domain.default.is_some()),
             typdefault: domain.default.as_ref().map(|default| deparse::stored_expression(cx, default, None, false)),
         );
@@ -108,8 +111,9 @@ fn casts(cx: &Context, rows: &mut Rows) {
         };
         if cx.catalog.schema_of_type(cast.from).and(cx.catalog.schema_of_type(cast.to)).is_some() {
             row!(rows,
-                oid: oid, castsource: cast.from, casttarget: cast.to, castfunc: cast.function.map_or(0, |function| function.oid),
-                castcontext: letter(context), castmethod: letter(if cast.function.is_some() { 'f' } else { 'b' }),
+                oid: oid, castsource: cast.from, casttarget: cast.to,
+                castfunc: cast.function.map_or(0, |function| function.oid), castcontext: letter(context),
+                castmethod: letter(if cast.function.is_some() { 'f' } else { 'b' }),
             );
         }
     }
@@ -119,15 +123,19 @@ fn collations(_: &Context, rows: &mut Rows) {
     for (oid, name, provider, locale) in COLLATIONS {
         let of = |wanted: char| (provider == wanted).then_some(locale);
         row!(rows,
-            oid: oid, collname: name, collnamespace: PG_CATALOG, collowner: BOOTSTRAP_ROLE, collprovider: letter(provider),
-            collisdeterministic: true, collencoding: if matches!(name, "default" | "C" | "POSIX") { -1 } else { UTF8 },
-            collcollate: of('c'), collctype: of('c'), colllocale: of('b'),
+            oid: oid, collname: name, collnamespace: PG_CATALOG, collowner: BOOTSTRAP_ROLE,
+            collprovider: letter(provider), collisdeterministic: true,
+            collencoding: if matches!(name, "default" | "C" | "POSIX") { -1 } else { UTF8 }, collcollate: of('c'),
+            collctype: of('c'), colllocale: of('b'),
         );
     }
 }
 
 fn methods(_: &Context, rows: &mut Rows) {
-    row!(rows, oid: HEAP, amname: "heap", amhandler: facts::support_function_named("heap_tableam_handler"), amtype: letter('t'));
+    row!(rows,
+        oid: HEAP, amname: "heap", amhandler: facts::support_function_named("heap_tableam_handler"),
+        amtype: letter('t'),
+    );
     for (method, oid, handler) in INDEX_METHODS {
         row!(rows, oid: oid, amname: method.name(), amhandler: handler, amtype: letter('i'));
     }
@@ -146,6 +154,9 @@ fn operator_families(_: &Context, rows: &mut Rows) {
     let families: std::collections::BTreeMap<_, _> =
         OPERATOR_CLASSES.iter().map(|class| (class.family, class.method)).collect();
     for ((oid, name), method) in families {
-        row!(rows, oid: oid, opfmethod: facts::method_oid(method), opfname: name, opfnamespace: PG_CATALOG, opfowner: BOOTSTRAP_ROLE);
+        row!(rows,
+            oid: oid, opfmethod: facts::method_oid(method), opfname: name, opfnamespace: PG_CATALOG,
+            opfowner: BOOTSTRAP_ROLE,
+        );
     }
 }

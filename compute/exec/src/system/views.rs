@@ -20,17 +20,32 @@ pub const SOURCES: &[Source] = &[
     Source::new("pg_stat_user_tables").relations(table_statistics).keys(&["relid", "relname"]).momentary(),
     Source::new("pg_stat_all_indexes").relations(index_statistics).keys(&["relid", "relname", "indexrelid"]),
     Source::new("pg_stat_user_indexes").relations(index_statistics).keys(&["relid", "relname", "indexrelid"]),
+    Source::new("pg_statio_all_tables").relations(table_statistics).keys(&["relid", "relname"]),
+    Source::new("pg_statio_user_tables").relations(table_statistics).keys(&["relid", "relname"]),
+    Source::new("pg_statio_all_indexes").relations(index_statistics).keys(&["relid", "relname", "indexrelid"]),
+    Source::new("pg_statio_user_indexes").relations(index_statistics).keys(&["relid", "relname", "indexrelid"]),
+    Source::new("pg_statio_all_sequences").relations(sequence_statistics),
+    Source::new("pg_statio_user_sequences").relations(sequence_statistics),
+    Source::new("pg_stat_database").fixed(database_statistics).momentary(),
+    Source::new("pg_stat_gssapi").fixed(without_gssapi).momentary(),
+    Source::new("pg_timezone_abbrevs").fixed(abbreviations).momentary(),
     Source::new("pg_timezone_names").fixed(time_zones).momentary(),
 ];
 
 fn start(cx: &Context, relation: &Relation, rows: &mut Rows) {
-    row!(rows, schemaname: cx.catalog.schema_name(relation.schema), tablename: &relation.name, hasindexes: !relation.indexes.is_empty());
+    row!(rows,
+        schemaname: cx.catalog.schema_name(relation.schema), tablename: &relation.name,
+        hasindexes: !relation.indexes.is_empty(),
+    );
 }
 
 fn tables(cx: &Context, table: &Relation, rows: &mut Rows) {
     if matches!(kind_letter(table), 'r' | 'p') {
         start(cx, table, rows);
-        fill!(rows, tableowner: access::role_name(cx, table.owner), hasrules: false, hastriggers: has_triggers(cx, table), rowsecurity: table.row_security);
+        fill!(rows,
+            tableowner: access::role_name(cx, table.owner), hasrules: false, hastriggers: has_triggers(cx, table),
+            rowsecurity: table.row_security,
+        );
     }
 }
 
@@ -61,8 +76,9 @@ fn sequences(cx: &Context, relation: &Relation, rows: &mut Rows) {
         .map(|state| state.last_value);
     start(cx, relation, rows);
     fill!(rows,
-        sequencename: &relation.name, sequenceowner: access::role_name(cx, relation.owner), data_type: ty, start_value: first,
-        min_value: min, max_value: max, increment_by: increment, cycle: cycle, cache_size: cache, last_value: last,
+        sequencename: &relation.name, sequenceowner: access::role_name(cx, relation.owner), data_type: ty,
+        start_value: first, min_value: min, max_value: max, increment_by: increment, cycle: cycle, cache_size: cache,
+        last_value: last,
     );
 }
 
@@ -84,7 +100,10 @@ fn policies(cx: &Context, table: &Relation, rows: &mut Rows) {
 fn table_statistics(cx: &Context, table: &Relation, rows: &mut Rows) {
     if matches!(table.kind, RelationKind::Table | RelationKind::MaterializedView) {
         start(cx, table, rows);
-        fill!(rows, relid: table.oid, relname: &table.name, n_live_tup: statistics::row_estimate(cx, table).map(|rows| rows as i64), n_dead_tup: 0);
+        fill!(rows,
+            relid: table.oid, relname: &table.name,
+            n_live_tup: statistics::row_estimate(cx, table).map(|rows| rows as i64), n_dead_tup: 0,
+        );
     }
 }
 
@@ -95,9 +114,39 @@ fn index_statistics(cx: &Context, table: &Relation, rows: &mut Rows) {
     }
 }
 
+fn sequence_statistics(cx: &Context, relation: &Relation, rows: &mut Rows) {
+    if relation.sequence.is_some() {
+        start(cx, relation, rows);
+        fill!(rows, relid: relation.oid, relname: &relation.name);
+    }
+}
+
+fn database_statistics(cx: &Context, rows: &mut Rows) {
+    let backends = cx.session.node().backends_of(cx.session.tenant_id());
+    for database in cx.session.tenant().databases.values() {
+        let connected = backends.iter().filter(|backend| backend.database_oid == database.oid).count();
+        row!(rows, datid: database.oid, datname: &database.name, numbackends: connected);
+    }
+}
+
+fn without_gssapi(cx: &Context, rows: &mut Rows) {
+    for backend in cx.session.node().backends_of(cx.session.tenant_id()) {
+        row!(rows, pid: backend.pid, gss_authenticated: false, encrypted: false, credentials_delegated: false);
+    }
+}
+
+fn zone_row(rows: &mut Rows, state: datetime::ZoneState) {
+    let offset = Interval { months: 0, days: 0, micros: i64::from(state.offset_seconds) * 1_000_000 };
+    row!(rows, abbrev: state.abbreviation, utc_offset: Value::from(offset), is_dst: state.is_dst);
+}
+
+fn abbreviations(cx: &Context, rows: &mut Rows) {
+    datetime::abbreviations(cx.session.transaction_timestamp()).into_iter().for_each(|state| zone_row(rows, state));
+}
+
 fn time_zones(cx: &Context, rows: &mut Rows) {
     for (name, state) in datetime::zone_names(cx.session.transaction_timestamp()) {
-        let offset = Interval { months: 0, days: 0, micros: i64::from(state.offset_seconds) * 1_000_000 };
-        row!(rows, name: name, abbrev: state.abbreviation, utc_offset: Value::from(offset), is_dst: state.is_dst);
+        zone_row(rows, state);
+        fill!(rows, name: name);
     }
 }

@@ -33,7 +33,7 @@ pub fn find_excluding(
     cx.transaction.lock_key(Some(table.oid), &prefix)?;
 
     // Ranges that may not overlap lie in order along a line, so a new one can meet only its neighbours first.
-    let is_line = matches!((&index.exclusions[equal..], &values[equal..]), ([test], [Value::Range(_)]) if test.operator_name() == Some("&&"));
+    let is_line = matches!(values[equal..], [Value::Range(_)]) && index.exclusions[equal].operator_name() == Some("&&");
     let (view, start) = (cx.transaction.latest()?, Bound::Excluded(&entry.key[..]));
     for (from, to, direction) in
         [(Bound::Unbounded, start, Direction::Backward), (start, Bound::Unbounded, Direction::Forward)]

@@ -9,7 +9,7 @@ mod inverted;
 mod partition;
 mod search;
 
-pub use build::build_index;
+pub use build::{build_index, build_index_from, catch_up_index};
 pub use exclusion::{check_exclusion, find_excluding};
 pub use index::{Entry, changes_keys, describe_key, entries, key_values, unique_violation};
 pub use inverted::search_inverted;

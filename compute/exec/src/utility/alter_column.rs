@@ -83,6 +83,7 @@ impl Ddl<'_> {
             self.put(partition)?;
             self.fill_new_column(&old, attribute)?;
         }
+        self.members(oid, true)?.into_iter().try_for_each(|member| self.reindex_row_values(member))?;
         Ok(true)
     }
 

@@ -49,11 +49,11 @@ pub fn clauses<'a>(table: &str, definition: &'a ast::ColumnDef) -> Result<Column
     let subject = format!("column \"{column}\" of table \"{table}\"");
     let mut fill = definition.type_name.as_ref().and_then(serial_type).map(|_| Fill::Serial);
     let (mut constraints, mut nullable) = (Vec::<ast::Constraint>::new(), false);
-    let mut list = nodes!(Constraint, definition.constraints).peekable();
+    let mut list = nodes!(Constraint, definition.constraints).map(|constraint| &**constraint).peekable();
     while let Some(written) = list.next() {
-        let mut constraint = ast::Constraint { is_enforced: true, ..(**written).clone() };
-        let is_attribute = |next: &&Box<ast::Constraint>| next.contype >= ConstrAttrDeferrable as i32;
-        let attributes: Vec<_> = std::iter::from_fn(|| list.next_if(is_attribute)).map(|next| &**next).collect();
+        let mut constraint = ast::Constraint { is_enforced: true, ..written.clone() };
+        let is_attribute = |next: &&ast::Constraint| next.contype >= ConstrAttrDeferrable as i32;
+        let attributes: Vec<_> = std::iter::from_fn(|| list.next_if(is_attribute)).collect();
         apply_attributes(&mut constraint, &attributes)?;
         let next_fill = match written.contype() {
             ConstrDefault => Fill::Default(written.raw_expr.required()?),

@@ -87,6 +87,10 @@ impl Ddl<'_> {
                     "cannot drop {description} because it is required by the database system"
                 );
             };
+            if kind == ObjectFunction && matches!(holder, Object::Routine(routine) if routine.aggregate.is_some()) {
+                return Err(err!(WRONG_OBJECT_TYPE, "\"{}\" is an aggregate function", holder.name)
+                    .hint("Use DROP AGGREGATE to drop aggregate functions."));
+            }
             let owns_schema =
                 self.catalog.object(holder.schema).is_some_and(|schema| access::require_owner(self, schema).is_ok());
             if !owns_schema || holder.oid < FIRST_USER_OID {
@@ -281,6 +285,13 @@ impl Ddl<'_> {
                     self.put(ty)?;
                 }
                 _ => {}
+            }
+        }
+        let narrowed: BTreeSet<Oid> =
+            doomed.keys().filter(|address| address.attribute != 0).map(|address| address.oid).collect();
+        for oid in narrowed {
+            if self.catalog.find_relation(oid).is_some() {
+                self.reindex_row_values(oid)?;
             }
         }
         Ok(())

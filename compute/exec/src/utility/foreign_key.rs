@@ -153,13 +153,15 @@ impl Ddl<'_> {
                 && (self.element_type(to).is_some() && from != to
                     || !can_coerce(&self.cx, from, to, Coercion::Implicit))
             {
-                return Err(err!(DATATYPE_MISMATCH, "foreign key constraint \"{name}\" cannot be implemented").detail(format_args!(
-                    "Key columns \"{}\" of the referencing table and \"{}\" of the referenced table are of incompatible types: {} and {}.",
-                    own.name,
-                    other.name,
-                    self.type_name(own.ty.oid),
-                    self.type_name(other.ty.oid)
-                )));
+                return Err(err!(DATATYPE_MISMATCH, "foreign key constraint \"{name}\" cannot be implemented").detail(
+                    format_args!(
+                        "Key columns \"{}\" and \"{}\" are of incompatible types: {} and {}.",
+                        own.name,
+                        other.name,
+                        self.type_name(own.ty.oid),
+                        self.type_name(other.ty.oid)
+                    ),
+                ));
             }
         }
         Ok(())

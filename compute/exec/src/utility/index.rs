@@ -64,7 +64,8 @@ impl Ddl<'_> {
             self.refuse_transaction_block("CREATE INDEX CONCURRENTLY")?;
         }
         let range = given(&statement.relation)?;
-        let table = self.lock_owned(range, LockMode::Share)?;
+        let table = self
+            .lock_owned(range, if statement.concurrent { LockMode::ShareUpdateExclusive } else { LockMode::Share })?;
         if !matches!(table.kind, RelationKind::Table | RelationKind::MaterializedView) {
             return Err(err!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", table.name)
                 .detail(unsupported_for(&table)));
@@ -99,10 +100,14 @@ impl Ddl<'_> {
             index.include.push(indexed_column(&table, &element.name, false)?.attribute);
         }
         index.predicate = self.index_predicate(&table, &statement.where_clause)?;
-        if index.name.is_empty() || self.claim_relation_name(table.schema, &index.name, statement.if_not_exists)? {
-            self.install_index(table.oid, index, None, range.inh)?;
+        if !index.name.is_empty() && !self.claim_relation_name(table.schema, &index.name, statement.if_not_exists)? {
+            return Ok(());
         }
-        Ok(())
+        if !statement.concurrent {
+            return self.install_index(table.oid, index, None, range.inh);
+        }
+        let index = self.define_index(table.oid, index, None, true)?;
+        self.build_concurrently(&*self.relation(table.oid)?, &index)
     }
 
     pub fn index_method(&self, name: &str) -> Result<IndexMethod> {
@@ -174,10 +179,8 @@ impl Ddl<'_> {
         let default = system::default_operator_class(self, method, ty).map(|class| class.name);
         let (method_name, type_name) = (method.name(), self.type_name(ty));
         let Some(name) = written else {
-            return default.map(|_| None).ok_or_else(|| {
-                err!(UNDEFINED_OBJECT, "data type {type_name} has no default operator class for access method \"{method_name}\"")
-                    .hint("You must specify an operator class for the index or define a default operator class for the data type.")
-            });
+            let lack = format!("has no default operator class for access method \"{method_name}\"");
+            return default.map(|_| None).ok_or_else(|| err!(UNDEFINED_OBJECT, "data type {type_name} {lack}"));
         };
         match system::operator_class(method, name) {
             None => {
@@ -232,7 +235,7 @@ impl Ddl<'_> {
         for name in ast::names(&written.including) {
             index.include.push(indexed_column(table, name, true)?.attribute);
         }
-        self.install_index(table.oid, index, Some(key), recurse).map(drop)
+        self.install_index(table.oid, index, Some(key), recurse)
     }
 
     /// `USING INDEX`.
@@ -304,8 +307,8 @@ impl Ddl<'_> {
         })
     }
 
-    /// Names an index if it has no name, fills it, and unless `recurse` is false gives every partition one like it.
-    pub fn install_index(&mut self, oid: Oid, mut index: Index, key: Option<Key>, recurse: bool) -> Result<Oid> {
+    /// Adds an empty index to a table, naming it if it has no name.
+    fn define_index(&mut self, oid: Oid, mut index: Index, key: Option<Key>, recurse: bool) -> Result<Index> {
         let table = self.open(oid)?;
         check_shape(&table, &index)?;
         if index.name.is_empty() {
@@ -329,6 +332,12 @@ impl Ddl<'_> {
             table.indexes.push(index.clone());
             table.constraints.extend(constraint);
         })?;
+        Ok(index)
+    }
+
+    /// Adds and fills an index, and unless `recurse` is false gives every partition one like it.
+    pub fn install_index(&mut self, oid: Oid, index: Index, key: Option<Key>, recurse: bool) -> Result<()> {
+        let index = self.define_index(oid, index, key, recurse)?;
         let table = self.relation(oid)?;
         if table.partition_key.is_none() {
             self.as_owner(&table, || table::build_index(self, &table, &index))?;
@@ -337,7 +346,7 @@ impl Ddl<'_> {
                 self.inherit_index(&table, &index, partition)?;
             }
         }
-        Ok(index.oid)
+        Ok(())
     }
 
     /// Runs a table's expressions with its owner's privileges, not those of whoever maintains it.
@@ -379,7 +388,7 @@ impl Ddl<'_> {
             Some(own) => self.link_index(&partition, own.oid, index.oid, constraint),
             None => {
                 let key = constraint.map(|constraint| Key { parent: Some(constraint.oid), ..constraint.into() });
-                self.install_index(oid, copy, key, true).map(drop)
+                self.install_index(oid, copy, key, true)
             }
         }
     }

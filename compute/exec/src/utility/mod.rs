@@ -3,11 +3,13 @@
 //! Each takes PostgreSQL's locks, changes the session's view of the catalog, and does to the stored rows whatever the
 //! change needs. All of that belongs to the transaction, so an error part way leaves nothing behind.
 
+mod aggregate;
 mod alter_column;
 mod alter_table;
 mod alter_type;
 mod column;
 mod comment;
+mod concurrent_index;
 mod constraint;
 mod create_table;
 mod database;
@@ -89,6 +91,7 @@ impl Ddl<'_> {
             N::CompositeTypeStmt(statement) => self.create_composite(statement),
             N::CreateDomainStmt(statement) => self.create_domain(statement),
             N::AlterDomainStmt(statement) => self.alter_domain(statement),
+            N::DefineStmt(statement) => self.create_aggregate(statement),
             N::CreateFunctionStmt(statement) => self.create_routine(statement),
             N::AlterFunctionStmt(statement) => self.alter_routine(statement),
             N::CreateTrigStmt(statement) => self.create_trigger(statement),

@@ -267,15 +267,13 @@ impl Ddl<'_> {
         for changed in [oid].into_iter().chain(default) {
             for member in self.lock_family(changed, LockMode::AccessExclusive)? {
                 let member = self.relation(member)?;
+                let violation = match changed == oid {
+                    true => format!("partition constraint of relation \"{}\" is", member.name),
+                    false => format!("updated partition constraint for default partition \"{}\" would be", member.name),
+                };
                 self.scan(&member, &mut |row| match table::fits_partition(self, &member, row)? {
                     true => Ok(()),
-                    false if changed == oid => {
-                        bail!(CHECK_VIOLATION, "partition constraint of relation \"{}\" is violated by some row", member.name)
-                    }
-                    false => {
-                        let name = &member.name;
-                        bail!(CHECK_VIOLATION, "updated partition constraint for default partition \"{name}\" would be violated by some row")
-                    }
+                    false => bail!(CHECK_VIOLATION, "{violation} violated by some row"),
                 })?;
             }
         }

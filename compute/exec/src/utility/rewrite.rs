@@ -64,6 +64,24 @@ impl Ddl<'_> {
         found
     }
 
+    /// An index key holds each field of a row value, so it changes when the row's type gains or loses one.
+    pub fn reindex_row_values(&mut self, oid: Oid) -> Result<()> {
+        let relation = self.relation(oid)?;
+        let holders =
+            self.columns_holding(relation.row_type).into_iter().map(|(table, attribute, _)| (table, attribute));
+        for (table, attribute) in holders.chain([(Arc::clone(&relation), 0)]) {
+            for index in table
+                .indexes
+                .iter()
+                .filter(|index| index.keys.iter().any(|key| key.expr.attributes().contains(&attribute)))
+            {
+                self.lock(table.oid, tarn_txn::LockMode::AccessExclusive)?;
+                self.rebuild_index(table.oid, index.oid)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Rows of a relation that are stored as values in other tables cannot be converted.
     pub fn require_row_type_unused(&self, relation: &Relation) -> Result<()> {
         match self.columns_holding(relation.row_type).first() {

@@ -67,10 +67,16 @@ impl Ddl<'_> {
             ([], None) => bail!(INVALID_FUNCTION_DEFINITION, "no function body specified"),
             _ => bail!(INVALID_FUNCTION_DEFINITION, "duplicate function body specified"),
         }
-        self.claim_name(Namespace::Routine, schema, name.name)?;
-        if let Some(existing) = self.overload_in(schema, name.name, &routine) {
-            if !statement.replace {
-                return Err(name_taken(Namespace::Routine, name.name));
+        let (routine, session) = (self.add_routine(routine, statement.replace)?, self.session);
+        session.with_settings(&routine.settings, || routine::validate(&Ddl::new(session)?.cx, &routine))
+    }
+
+    /// Returns the routine as stored: one that replaces another takes its identity.
+    pub(super) fn add_routine(&mut self, mut routine: Routine, may_replace: bool) -> Result<Routine> {
+        self.claim_name(Namespace::Routine, routine.schema, &routine.name)?;
+        if let Some(existing) = self.overload_in(routine.schema, &routine.name, &routine) {
+            if !may_replace {
+                return Err(name_taken(Namespace::Routine, &routine.name));
             }
             self.open_object(existing)?;
             let old = Arc::clone(self.catalog.routine(existing)?);
@@ -79,8 +85,7 @@ impl Ddl<'_> {
             routine.header = old.header.clone();
         }
         self.put(routine.clone())?;
-        let session = self.session;
-        session.with_settings(&routine.settings, || routine::validate(&Ddl::new(session)?.cx, &routine))
+        Ok(routine)
     }
 
     /// The routine in a schema that has this name and the same inputs.
@@ -91,7 +96,7 @@ impl Ddl<'_> {
         })
     }
 
-    fn parameter(&self, routine: &Routine, written: &ast::FunctionParameter) -> Result<Parameter> {
+    pub(super) fn parameter(&self, routine: &Routine, written: &ast::FunctionParameter) -> Result<Parameter> {
         let type_name = given(&written.arg_type)?;
         let ty = resolve_type(&self.cx, type_name)?.oid;
         self.require_type_usage(ty)?;
@@ -265,20 +270,33 @@ impl Ddl<'_> {
         let oid = self.lock_target(statement.objtype(), &named, LockMode::AccessShare)?.oid;
         self.open_object(oid)?;
         let mut routine = Routine::clone(self.catalog.routine(oid)?);
+        if routine.aggregate.is_some() {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is an aggregate function", routine.name);
+        }
         self.apply_routine_options(&mut routine, &statement.actions)?;
         self.put(routine)
     }
 
     /// A routine or built-in function, by its name and unless that is unique its arguments.
     pub fn find_routine(&self, kind: ObjectType, written: &ast::ObjectWithArgs) -> Result<Oid> {
-        let noun = if kind == ObjectType::ObjectProcedure { "procedure" } else { "function" };
+        let noun = match kind {
+            ObjectType::ObjectProcedure => "procedure",
+            ObjectType::ObjectAggregate => "aggregate",
+            _ => "function",
+        };
         let name = Name::from_nodes(&self.cx, &written.objname)?;
         let types = nodes!(TypeName, written.objargs)
             .map(|ty| Ok(resolve_type(&self.cx, ty)?.oid))
             .collect::<Result<Vec<Oid>>>()?;
-        let is_procedure = |oid: Oid| self.catalog.find_routine(oid).is_some_and(|routine| routine.procedure);
-        let fits =
-            |oid: Oid| kind == ObjectType::ObjectRoutine || is_procedure(oid) == (kind == ObjectType::ObjectProcedure);
+        let noun_of = |oid: Oid| match tarn_sql::builtin::registry().by_oid(oid) {
+            Some(function) if function.kind == tarn_types::FunctionKind::Aggregate => "aggregate",
+            _ => self.catalog.object(oid).map_or("function", Object::noun),
+        };
+        let fits = |oid: Oid| {
+            kind == ObjectType::ObjectRoutine
+                || noun_of(oid) == noun
+                || (noun_of(oid), noun) == ("aggregate", "function")
+        };
         let passes = |oid: Oid| {
             self.catalog.find_routine(oid).is_some_and(|r| r.arguments().map(|p| p.ty).eq(types.iter().copied()))
         };
@@ -302,7 +320,7 @@ impl Ddl<'_> {
 
 /// Whatever calls the old routine must be able to call the new one.
 fn check_replacement(old: &Routine, new: &Routine) -> Result<()> {
-    if old.procedure != new.procedure {
+    if (old.procedure, old.aggregate.is_some()) != (new.procedure, new.aggregate.is_some()) {
         bail!(WRONG_OBJECT_TYPE, "cannot change routine kind");
     }
     let renamed = old.inputs().zip(new.inputs()).find(|(old, new)| !old.name.is_empty() && old.name != new.name);

@@ -24,6 +24,7 @@ pub fn of(statement: &N) -> Result<Cow<'static, str>> {
         N::CreateDomainStmt(_) => "CREATE DOMAIN",
         N::AlterDomainStmt(_) => "ALTER DOMAIN",
         N::CreateFunctionStmt(create) if create.is_procedure => "CREATE PROCEDURE",
+        N::DefineStmt(define) if define.kind() == ObjectType::ObjectAggregate => "CREATE AGGREGATE",
         N::CreateFunctionStmt(_) => "CREATE FUNCTION",
         N::AlterFunctionStmt(alter) => return on("ALTER", alter.objtype()),
         N::CreateTrigStmt(_) => "CREATE TRIGGER",

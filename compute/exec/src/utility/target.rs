@@ -199,7 +199,7 @@ impl Ddl<'_> {
                 let composite = self.catalog.relation_of_type(ty).filter(|of| of.kind == RelationKind::CompositeType);
                 composite.map_or(ty, |relation| relation.oid)
             }
-            (ObjectFunction | ObjectProcedure | ObjectRoutine, NodeEnum::ObjectWithArgs(routine)) => {
+            (ObjectFunction | ObjectProcedure | ObjectRoutine | ObjectAggregate, NodeEnum::ObjectWithArgs(routine)) => {
                 self.find_routine(kind, routine)?
             }
             (ObjectColumn | ObjectTrigger | ObjectPolicy | ObjectTabconstraint, _) => {
@@ -276,7 +276,7 @@ fn absent(kind: ObjectType, node: &NodeEnum) -> Error {
     };
     let (name, noun) = (name.unwrap_or_default(), tag::keyword(kind).to_lowercase());
     let may_be_built_in = match kind {
-        ObjectAggregate | ObjectOperator => tarn_sql::builtin::registry().named(name).next().is_some(),
+        ObjectOperator => tarn_sql::builtin::registry().named(name).next().is_some(),
         ObjectCollation => system::COLLATIONS.iter().any(|known| known.1 == name),
         ObjectOpclass | ObjectOpfamily => system::is_operator_class_or_family(name),
         ObjectAccessMethod => name == "heap" || system::INDEX_METHODS.iter().any(|known| known.0.name() == name),
@@ -288,7 +288,7 @@ fn absent(kind: ObjectType, node: &NodeEnum) -> Error {
     };
     match kind {
         _ if may_be_built_in => Error::unsupported(format_args!("changing a {noun}")),
-        ObjectAggregate | ObjectOperator => err!(UNDEFINED_FUNCTION, "{noun} {name} does not exist"),
+        ObjectOperator => err!(UNDEFINED_FUNCTION, "{noun} {name} does not exist"),
         _ => err!(UNDEFINED_OBJECT, "{noun} \"{name}\" does not exist"),
     }
 }

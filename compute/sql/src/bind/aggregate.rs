@@ -5,16 +5,18 @@ use tarn_types::{FunctionKind, Result, Type, bail, err, oid};
 use super::scope::SlotKind;
 use super::{Binder, Clause};
 use crate::ast::{self, NodeExt};
-use crate::expr::{Call, Expr};
+use crate::expr::{Call, Callee, Expr};
 use crate::query::Aggregate;
 use crate::walk::Walk;
 
 impl Binder<'_> {
     /// Finishes a call of an aggregate or a window function, and returns the slot that will hold its result.
     pub(super) fn aggregate_call(&mut self, mut call: Call, node: &ast::FuncCall) -> Result<Expr> {
-        let function = call.builtin().ok_or_else(ast::malformed)?;
-        let name = &function.0.name;
-        match (function.kind, node.agg_within_group, node.over.is_some()) {
+        let (kind, name) = match call.callee {
+            Callee::Builtin(function) => (function.kind, function.0.name.as_str()),
+            Callee::Routine(oid) => (FunctionKind::Aggregate, self.env.catalog().routine(oid)?.name.as_str()),
+        };
+        match (kind, node.agg_within_group, node.over.is_some()) {
             (FunctionKind::OrderedSet, false, _) => {
                 bail!(WRONG_OBJECT_TYPE, "WITHIN GROUP is required for ordered-set aggregate {name}")
             }
@@ -55,6 +57,7 @@ impl Binder<'_> {
             order_by,
             within_group: node.agg_within_group,
             filter,
+            folding: None,
         };
         match &node.over {
             Some(window) => self.window_call(aggregate, window),

@@ -73,6 +73,9 @@ impl<'a> Binder<'a> {
         call.sql_syntax = node.funcformat() == CoercionForm::CoerceSqlSyntax;
         match call.callee {
             Callee::Builtin(function) if function.kind != FunctionKind::Function => self.aggregate_call(call, node),
+            Callee::Routine(routine) if self.env.catalog().routine(routine)?.aggregate.is_some() => {
+                self.aggregate_call(call, node)
+            }
             Callee::Routine(routine) if self.env.catalog().routine(routine)?.procedure => {
                 let shown = self.show_call(name, &call.arg_types.iter().map(|ty| ty.oid).collect::<Vec<_>>(), &[]);
                 Err(err!(WRONG_OBJECT_TYPE, "{shown} is a procedure").hint("To call a procedure, use CALL."))
@@ -348,7 +351,7 @@ impl<'a> Binder<'a> {
         format!("{name}({})", shown.collect::<Vec<_>>().join(", "))
     }
 
-    fn no_such_function(&self, kind: &str, name: Name, types: &[Oid], names: &[&str]) -> Error {
+    pub(super) fn no_such_function(&self, kind: &str, name: Name, types: &[Oid], names: &[&str]) -> Error {
         if let Some(feature) = tarn_types::missing_feature(name.name) {
             return err!(FEATURE_NOT_SUPPORTED, "function {name} is not supported, as Tarn lacks {feature}");
         }

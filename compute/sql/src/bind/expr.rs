@@ -11,7 +11,7 @@ const MAX_ROW_FIELDS: usize = 1664;
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, node: &NodeEnum) -> Result<Expr> {
-        self.env.check_interrupts()?;
+        self.count_parts(1)?;
         match node {
             NodeEnum::AConst(constant) => self.literal(constant).at(constant.location),
             NodeEnum::ColumnRef(column) => self.column_reference(column).at(column.location),

@@ -89,13 +89,14 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub(super) fn fields_of(&mut self, record: Expr) -> Result<Vec<ScopeColumn>> {
+    pub(super) fn fields_of(&mut self, mut record: Expr) -> Result<Vec<ScopeColumn>> {
         let Some(shape) = self.shape(&record)? else {
             match record.ty().oid {
                 oid::RECORD => bail!(WRONG_OBJECT_TYPE, "record type has not been registered"),
                 other => bail!(WRONG_OBJECT_TYPE, "type {} is not composite", self.type_name(other)),
             }
         };
+        self.count_copies(&mut record, shape.len())?;
         let column = |field: &tarn_types::Field| ScopeColumn {
             name: field.name.clone(),
             expr: select_field(record.clone(), field),

@@ -21,6 +21,7 @@ mod sql_json;
 mod sublink;
 mod traversal;
 mod type_name;
+mod user_aggregate;
 mod window;
 
 use std::sync::Arc;
@@ -44,6 +45,8 @@ use crate::walk::Walk;
 
 /// The most parameters that the protocol can carry.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
+/// `BETWEEN` and `IN` repeat their left side, so a short statement that nests them could need any amount of memory.
+const MAX_PARTS: usize = 5_000_000;
 
 /// The variables of the routine whose statement is being bound. They become parameters.
 pub trait Variables {
@@ -103,6 +106,8 @@ pub struct Binder<'a> {
     /// Where each string literal stands, for the error if it does not fit the type it is later given.
     literals: Vec<(ArcStr, i32)>,
     momentary: bool,
+    /// How many expressions have been made.
+    parts: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -119,6 +124,7 @@ impl<'a> Binder<'a> {
             shapes: HashMap::default(),
             literals: Vec::new(),
             momentary: false,
+            parts: 0,
         }
     }
 
@@ -201,6 +207,21 @@ impl<'a> Binder<'a> {
             NodeEnum::MergeStmt(merge) => self.nested(merge.with_clause.as_ref(), |binder| binder.merge(merge)),
             _ => Err(Error::unsupported("this kind of statement in a query")),
         }
+    }
+
+    fn count_parts(&mut self, parts: usize) -> Result<()> {
+        self.parts += parts;
+        if self.parts > MAX_PARTS {
+            bail!(STATEMENT_TOO_COMPLEX, "a statement can have at most {MAX_PARTS} expressions");
+        }
+        self.env.check_interrupts()
+    }
+
+    /// Call it before making copies of an expression.
+    fn count_copies(&mut self, expr: &mut Expr, copies: usize) -> Result<()> {
+        let mut parts = 0;
+        expr.walk_exprs(|_| parts += 1);
+        self.count_parts(parts * copies)
     }
 
     fn type_name(&self, oid: tarn_types::Oid) -> String {

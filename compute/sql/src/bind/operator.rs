@@ -173,7 +173,7 @@ impl Binder<'_> {
 
     /// Items without column references share one array, as in PostgreSQL. The others are compared one by one.
     fn in_list(&mut self, name: &str, left: &NodeEnum, items: &[ast::Node]) -> Result<Expr> {
-        let (negated, left) = (name == "<>", self.expr(left)?);
+        let (negated, mut left) = (name == "<>", self.expr(left)?);
         let items = items.iter().map(|item| self.expr(item.required()?)).collect::<Result<Vec<_>>>()?;
         let varies = |item: &Expr| item.contains(&mut |expr| matches!(expr, Expr::Column(..) | Expr::Attribute(..)));
         let types: Vec<Oid> =
@@ -184,6 +184,7 @@ impl Binder<'_> {
         });
         let array = common.and_then(|common| Some((common, self.env.array_type(common)?)));
         let (fixed, single): (Vec<_>, Vec<_>) = items.into_iter().partition(|item| array.is_some() && !varies(item));
+        self.count_copies(&mut left, single.len())?;
         let mut terms = Vec::new();
         if let Some((common, array)) = array {
             let elements = fixed.into_iter().map(|item| self.implicit(item, common)).collect::<Result<_>>()?;

@@ -37,7 +37,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn window_call(&mut self, mut call: Aggregate, over: &ast::WindowDef) -> Result<Expr> {
-        let is_aggregate = call.call.builtin().is_some_and(|function| function.kind == FunctionKind::Aggregate);
+        let is_aggregate = call.call.builtin().is_none_or(|function| function.kind == FunctionKind::Aggregate);
         if call.distinct {
             bail!(FEATURE_NOT_SUPPORTED, "DISTINCT is not implemented for window functions");
         } else if !call.order_by.is_empty() {

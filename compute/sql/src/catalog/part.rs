@@ -122,6 +122,7 @@ impl Object {
             Self::Relation(relation) if relation.kind != RelationKind::CompositeType => relation.noun(),
             Self::Relation(_) | Self::Type(_) => "type",
             Self::Routine(routine) if routine.procedure => "procedure",
+            Self::Routine(routine) if routine.aggregate.is_some() => "aggregate",
             Self::Routine(_) => "function",
             Self::Extension(_) => "extension",
             Self::DefaultGrants(_) => "default privileges",

@@ -153,6 +153,12 @@ impl Collector {
 
     fn routine(&mut self, routine: &Routine) {
         self.add(Address::of(routine.returns));
+        if let Some(aggregate) = &routine.aggregate {
+            self.add(Address::of(aggregate.state));
+            for callee in [aggregate.step].into_iter().chain(aggregate.finish) {
+                self.callee(callee);
+            }
+        }
         for parameter in &routine.parameters {
             self.add(Address::of(parameter.ty));
             parameter.default.iter().for_each(|default| self.tree(default));
@@ -181,14 +187,21 @@ impl Collector {
                     columns.extend(origins.map(|(slot, (oid, attribute))| (slot, Address::column(oid, attribute))));
                 }
             }
-            Item::Query(query) => self.keys_relied_on(query),
+            Item::Query(query) => self.grouping(query),
             Item::Slot(_) => {}
         });
         columns.into_iter().filter(|(slot, _)| used.contains(*slot)).for_each(|(_, column)| self.add(column));
     }
 
-    fn keys_relied_on(&mut self, query: &Query) {
+    fn callee(&mut self, callee: Callee) {
+        if !matches!(callee, Callee::Builtin(function) if function.extension.is_none()) {
+            self.add(Address::of(callee.oid()));
+        }
+    }
+
+    fn grouping(&mut self, query: &Query) {
         if let Body::Select(select) = &query.body {
+            select.aggregates().for_each(|aggregate| self.callee(aggregate.call.callee));
             select.grouping.iter().flat_map(|grouping| &grouping.relies_on).for_each(|key| self.add(Address::of(*key)));
         }
     }
@@ -197,11 +210,7 @@ impl Collector {
         match expr {
             Expr::Attribute(attribute @ 1.., _) if self.subject != 0 => self.own_columns(&[*attribute]),
             Expr::NextValue(sequence, _) => self.add(Address::of(*sequence)),
-            Expr::Call(call) => match call.callee {
-                Callee::Routine(routine) => self.add(Address::of(routine)),
-                Callee::Builtin(function) if function.extension.is_some() => self.add(Address::of(function.oid)),
-                Callee::Builtin(_) => {}
-            },
+            Expr::Call(call) => self.callee(call.callee),
             Expr::Const(constant) => {
                 self.add(Address::of(constant.ty.oid));
                 if let (oid::REGCLASS | oid::REGTYPE | oid::REGPROC | oid::REGPROCEDURE, Value::Int(object)) =

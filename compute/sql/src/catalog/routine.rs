@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tarn_types::{Field, Oid, Type};
 
 use super::{Header, Options};
-use crate::expr::Expr;
+use crate::expr::{Callee, Expr};
 use crate::query::{Query, Stored};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +33,28 @@ pub struct Routine {
     pub rows: Option<f32>,
     /// Settings that hold while it runs.
     pub settings: Options,
+    /// An aggregate has this in place of a body.
+    pub aggregate: Option<UserAggregate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UserAggregate {
+    /// The state's type, which may be polymorphic.
+    pub state: Oid,
+    pub initial: Option<String>,
+    pub step: Callee,
+    pub finish: Option<Callee>,
+    /// `FINALFUNC_EXTRA`: a NULL for each input follows the state.
+    pub finish_takes_inputs: bool,
+}
+
+impl super::Catalog {
+    pub fn is_strict(&self, callee: Callee) -> bool {
+        match callee {
+            Callee::Builtin(function) => function.strict,
+            Callee::Routine(oid) => self.find_routine(oid).is_some_and(|routine| routine.strict),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

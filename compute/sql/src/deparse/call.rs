@@ -133,7 +133,7 @@ impl<'a> Printer<'a> {
     pub(super) fn aggregate(&mut self, aggregate: &'a Aggregate, window: Option<&'a Window>) {
         let call = &aggregate.call;
         let is_star = call.args.is_empty()
-            && call.builtin().is_some_and(|function| function.kind == tarn_types::FunctionKind::Aggregate);
+            && call.builtin().is_none_or(|function| function.kind == tarn_types::FunctionKind::Aggregate);
         self.function(call);
         self.push(if aggregate.distinct { "(DISTINCT " } else { "(" });
         if aggregate.within_group {

@@ -117,6 +117,7 @@ pub struct Node {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a node already boxes its operator")]
 pub enum Op {
     Values {
         slots: Vec<Slot>,

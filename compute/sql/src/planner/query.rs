@@ -7,8 +7,9 @@ use super::access::Wanted;
 use super::from::Group;
 use super::properties::{conjuncts, own_exprs};
 use super::semijoin::mark_conditions;
+use crate::bind::Binder;
 use crate::catalog::RelationKind;
-use crate::expr::{Expr, Slot, Test};
+use crate::expr::{Callee, Expr, Slot, Test};
 use crate::plan::{Node, Op, RowSlots};
 use crate::query::*;
 
@@ -75,7 +76,11 @@ impl Planner<'_> {
             && select.distinct != Distinct::All
             && select.windows.iter().all(|window| window.calls.is_empty())
             && !select.targets.iter().any(|target| target.expr.returns_set());
-        let Select { mut targets, from, filter, grouping, having, windows, distinct, locks } = select;
+        let Select { mut targets, from, filter, mut grouping, having, mut windows, distinct, locks } = select;
+        let grouped = grouping.iter_mut().flat_map(|grouping| &mut grouping.aggregates);
+        grouped
+            .chain(windows.iter_mut().flat_map(|window| &mut window.calls))
+            .try_for_each(|call| self.unfold_aggregate(call))?;
         let group = Group::new(from, conjuncts(filter));
         let locked = self.locked_rows(&group, &locks)?;
         let recheck = if locked.is_empty() { None } else { self.recheck(&group)? };
@@ -130,6 +135,17 @@ impl Planner<'_> {
         }
         node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
         Ok(project(node, late))
+    }
+
+    fn unfold_aggregate(&mut self, aggregate: &mut Aggregate) -> Result<()> {
+        if let Callee::Routine(oid) = aggregate.call.callee
+            && let routine = self.catalog.routine(oid)?
+            && let Some(definition) = &routine.aggregate
+        {
+            self.state.requirements.routines.push(oid);
+            aggregate.folding = Some(Box::new(Binder::new(self.env).folding(routine, definition, &aggregate.call)?));
+        }
+        Ok(())
     }
 
     /// Returns the rows of a group, and by how many of the wanted keys they are in order.

@@ -13,6 +13,9 @@ use crate::plan::{Access, TableUse};
 use crate::query::*;
 use crate::walk::{Item, Walk};
 
+/// Views that each use the one before twice would otherwise expand without bound.
+const MAX_SLOTS: u32 = 500_000;
+
 /// The role whose privileges apply: a view's owner, or with `None` the current role.
 pub(super) type Role = Option<Oid>;
 
@@ -32,6 +35,9 @@ impl Planner<'_> {
 
     pub(super) fn rewrite(&mut self, query: &mut Query, role: Role) -> Result<()> {
         self.env.check_interrupts()?;
+        if self.state.slots > MAX_SLOTS {
+            bail!(STATEMENT_TOO_COMPLEX, "a statement and its views can have at most {MAX_SLOTS} columns in all");
+        }
         for mut cte in std::mem::take(&mut query.with) {
             self.rewrite(&mut cte.query, role)?;
             if cte.references == 1

@@ -61,10 +61,7 @@ impl Planner<'_> {
     fn column<T>(&mut self, expr: &Expr, ask: impl FnOnce(&ColumnStatistics) -> Option<T>) -> Option<T> {
         let Expr::Column(slot, _) = expr.unlabelled() else { return None };
         let (table, attribute) = self.state.origins.get(slot)?.clone();
-        // One partition speaks for all.
-        let leaf = *self.catalog.leaves(&table).first()?;
-        let position = leaf.column_named(&table.column(attribute).name)?.position();
-        ask(self.statistics(leaf).columns.get(position)?)
+        ask(self.statistics(&table).columns.get(usize::from(attribute) - 1)?)
     }
 
     fn distinct_values(&mut self, expr: &Expr) -> Option<f64> {

@@ -16,6 +16,8 @@ use crate::expr::{Expr, Slot};
 use crate::plan::{HashJoin, JoinSide, Node, Op, RowSlots, SlotSet, TableUse};
 use crate::query::*;
 
+/// A condition grows with each query that it is pushed into, which must not go on without bound.
+const MAX_PUSHED_PARTS: usize = 2000;
 const WORKING_ROWS: f64 = 10.0;
 
 pub(super) struct Scanned {
@@ -197,6 +199,11 @@ impl Planner<'_> {
         }
         let mut inner = condition.clone();
         substitute(&mut inner, &definitions);
+        let mut parts = 0;
+        inner.each(&mut |_| parts += 1);
+        if parts > MAX_PUSHED_PARTS {
+            return false;
+        }
         let mut clause = &mut select.filter;
         if let Some(grouping) = &mut select.grouping {
             let results: SlotSet = grouping
@@ -229,9 +236,6 @@ impl Planner<'_> {
     ) -> Result<Scanned> {
         let SourceKind::Relation { oid, only } = source.kind else { return Err(crate::ast::malformed()) };
         let table = self.catalog.relation(oid)?;
-        for column in &source.columns {
-            self.state.origins.extend(column.origin.map(|origin| (column.slot, (table.clone(), origin.1))));
-        }
         let conditions = [self.guards(source)?, conditions].concat();
         let row = RowSlots { whole: None, ..RowSlots::of(source, table) };
         if only && table.partition_key.is_some() {
@@ -248,6 +252,10 @@ impl Planner<'_> {
         wanted: Option<&Wanted>,
     ) -> Result<Scanned> {
         let Some(key) = &row.table.partition_key else {
+            // Of several partitions, the last one planned speaks for all in joins.
+            self.state
+                .origins
+                .extend(row.columns.iter().map(|(attribute, slot)| (*slot, (row.table.clone(), *attribute))));
             return self.scan(source, row, self.whole_row(source), conditions, wanted);
         };
         let first_key = over_slots(&key.keys[0], &row);
@@ -261,6 +269,8 @@ impl Planner<'_> {
         let tests: Vec<_> = limits.iter().filter(|_| is_testable).filter_map(Limit::as_test).collect();
         let mut partitions: Vec<&Arc<Relation>> = self.catalog.partitions(row.table.oid).collect();
         partitions.sort_by(|a, b| crate::plan::bound_order(a, b));
+        let usage =
+            self.state.requirements.locks.iter().filter(|lock| lock.0 == row.table.oid).map(|lock| lock.1).max();
         let mut parts = Vec::new();
         for partition in partitions {
             self.env.check_interrupts()?;
@@ -268,8 +278,6 @@ impl Planner<'_> {
             if known.iter().any(|test| !test.admits(partition, &test.constants().unwrap_or_default())) {
                 continue;
             }
-            let usage =
-                self.state.requirements.locks.iter().filter(|lock| lock.0 == row.table.oid).map(|lock| lock.1).max();
             self.state.requirements.locks.push((partition.oid, usage.unwrap_or(TableUse::Read)));
             // Under a LIMIT, the first rows of each partition are enough for the sort above.
             let wanted = wanted.filter(|wanted| wanted.limit.is_some());

@@ -122,6 +122,20 @@ impl Committed {
         })
     }
 
+    /// The keys that commits after `lsn` have written, unless one of those commits has runs.
+    pub fn keys_written_after(&self, lsn: Lsn, id: StorageId) -> Option<Vec<Vec<u8>>> {
+        self.with_storage(id, |storage| {
+            let layers = storage.read();
+            let later =
+                layers.versions.iter().filter(|(_, versions)| versions.last().is_some_and(|version| version.lsn > lsn));
+            layers
+                .runs
+                .iter()
+                .all(|committed| committed.lsn <= lsn)
+                .then(|| later.map(|(key, _)| key.to_vec()).collect())
+        })
+    }
+
     pub fn delta_bytes(&self) -> usize {
         self.delta_bytes.load(Ordering::Relaxed)
     }
