@@ -32,6 +32,18 @@ impl Ddl<'_> {
             if cascade || statement.objects.len() > 1 {
                 bail!(FEATURE_NOT_SUPPORTED, "DROP INDEX CONCURRENTLY does not support CASCADE or multiple objects");
             }
+            let named =
+                statement.objects.iter().filter_map(|name| self.find_target(statement.remove_type(), name.get()?).ok());
+            for (table, _) in named.filter_map(|index| self.catalog.find_index(index.oid)) {
+                if table.partition_key.is_some() {
+                    bail!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot drop an index of partitioned table \"{}\" concurrently",
+                        table.name
+                    );
+                }
+                self.outwait(table.oid, LockMode::AccessExclusive)?;
+            }
         }
         let mut targets = Vec::new();
         for object in &statement.objects {

@@ -107,7 +107,7 @@ impl Ddl<'_> {
             return self.install_index(table.oid, index, None, range.inh);
         }
         let index = self.define_index(table.oid, index, None, true)?;
-        self.build_concurrently(&*self.relation(table.oid)?, &index)
+        self.build_concurrently(&*self.relation(table.oid)?, &[index], LockMode::Share)
     }
 
     pub fn index_method(&self, name: &str) -> Result<IndexMethod> {

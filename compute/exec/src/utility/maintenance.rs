@@ -251,17 +251,18 @@ impl Ddl<'_> {
     pub fn reindex(&mut self, statement: &ast::ReindexStmt) -> Result<()> {
         let options = Named::new(&statement.params)?.allow_only(&["verbose", "concurrently", "tablespace"])?;
         super::options::check_tablespace(&options.text("tablespace").unwrap_or_default())?;
-        if options.flag("concurrently")? == Some(true) {
+        let concurrently = options.flag("concurrently")? == Some(true);
+        let mode = if concurrently { LockMode::ShareUpdateExclusive } else { LockMode::AccessExclusive };
+        if concurrently {
             self.refuse_transaction_block("REINDEX CONCURRENTLY")?;
         }
         let tables = match (statement.kind(), &statement.relation) {
             (kind, Some(range)) => {
                 let name = Name::from_range(&self.cx, range)?;
-                let (oid, table) = self
-                    .lock_class(name, LockMode::AccessExclusive, &|ddl, _, holder| ddl.require_maintainable(holder))?;
+                let (oid, table) = self.lock_class(name, mode, &|ddl, _, holder| ddl.require_maintainable(holder))?;
                 if kind == ReindexObjectType::ReindexObjectIndex {
                     self.require_class_kind(oid, name.name, ast::ObjectType::ObjectIndex)?;
-                    return self.reindex_with_partitions(table.oid, oid);
+                    return self.reindex_with_partitions(table.oid, oid, mode);
                 }
                 if oid != table.oid
                     || !matches!(
@@ -289,19 +290,31 @@ impl Ddl<'_> {
                 self.maintainable_tables((kind == ReindexObjectType::ReindexObjectSystem).then_some(PG_CATALOG))
             }
         };
-        for oid in tables {
-            for index in &self.lock_relation(oid, LockMode::AccessExclusive)?.indexes {
-                self.rebuild_index(oid, index.oid)?;
-            }
+        tables.into_iter().try_for_each(|oid| self.reindex_table(oid, None, mode))
+    }
+
+    /// One index or all. Under a mode that lets others use the table, they are built concurrently.
+    fn reindex_table(&mut self, oid: Oid, only: Option<Oid>, mode: LockMode) -> Result<()> {
+        let table = self.lock_relation(oid, mode)?;
+        // An exclusion constraint is checked against the newest rows, which must hold still.
+        let is_exclusive = table.indexes.iter().any(|index| !index.exclusions.is_empty());
+        if mode != LockMode::AccessExclusive && table.storage.0 != 0 && !is_exclusive {
+            return self.reindex_concurrently(oid, only);
+        }
+        for index in
+            table.indexes.iter().filter(|index| index.storage.0 != 0 && only.is_none_or(|only| only == index.oid))
+        {
+            self.lock(oid, LockMode::AccessExclusive)?;
+            self.rebuild_index(oid, index.oid)?;
         }
         Ok(())
     }
 
-    fn reindex_with_partitions(&mut self, table: Oid, index: Oid) -> Result<()> {
-        self.rebuild_index(table, index)?;
-        for partition in self.lock_partitions(table, LockMode::AccessExclusive)? {
+    fn reindex_with_partitions(&mut self, table: Oid, index: Oid, mode: LockMode) -> Result<()> {
+        self.reindex_table(table, Some(index), mode)?;
+        for partition in self.lock_partitions(table, mode)? {
             for child in self.relation(partition)?.indexes.iter().filter(|child| child.parent == Some(index)) {
-                self.reindex_with_partitions(partition, child.oid)?;
+                self.reindex_with_partitions(partition, child.oid, mode)?;
             }
         }
         Ok(())

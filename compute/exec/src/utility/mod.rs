@@ -9,7 +9,7 @@ mod alter_table;
 mod alter_type;
 mod column;
 mod comment;
-mod concurrent_index;
+mod concurrently;
 mod constraint;
 mod create_table;
 mod database;
