@@ -25,7 +25,7 @@ use crate::http::{self, Phase, Status};
 
 const LISTEN_BACKLOG: i32 = 4096;
 /// How long a clean stop waits for a bucket that does not answer.
-const FINAL_ARCHIVE_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Services {
     log: Arc<WalService>,
@@ -85,7 +85,7 @@ async fn serve(flags: &StartFlags, data: &DataFolder) -> Result<()> {
 async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpListener) -> Result<(Services, String)> {
     let clock = Clock::system();
     let bucket = open_bucket(flags, data).await?;
-    let log_thread = ServiceThread::spawn("tarn-log", Priority::Normal)?;
+    let log_thread = ServiceThread::spawn("tarn-log", Priority::Prompt)?;
     let disk = LocalDisk::new(&data.log()).with_context(|| format!("cannot create {}", data.log().display()))?;
     let setup = Setup {
         disk: Arc::new(disk),
@@ -126,10 +126,13 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
 
 async fn stop(services: Services) -> Result<()> {
     tracing::info!("stopping");
-    services.server.shutdown().await;
-    drop(services.storage);
-    let archived = tokio::time::timeout(FINAL_ARCHIVE_TIMEOUT, services.log.shutdown()).await;
-    archived.map_err(|_| anyhow!("the bucket is unavailable"))??;
+    // The sessions' last commits may be waiting for the bucket too.
+    let archived = tokio::time::timeout(STOP_TIMEOUT, async {
+        services.server.shutdown().await;
+        drop(services.storage);
+        services.log.shutdown().await
+    });
+    archived.await.map_err(|_| anyhow!("the bucket is unavailable"))??;
     tracing::info!("stopped, with everything in the bucket");
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::thread;
 
 use postgres::error::SqlState;
 
-use crate::harness::{Ledger, Minio, Tarn, wait_until};
+use crate::harness::{Ledger, Minio, Tarn, ask, wait_until};
 
 #[test]
 fn with_the_bucket_down_commits_go_on_then_wait_then_finish() {
@@ -25,6 +25,28 @@ fn with_the_bucket_down_commits_go_on_then_wait_then_finish() {
     });
     tarn.stop();
     ledger.check(&Tarn::unstarted().on(&minio).started(), 0);
+}
+
+#[test]
+fn a_stop_gives_up_on_a_bucket_that_holds_a_commit_and_loses_nothing() {
+    let mut minio = Minio::start();
+    let mut tarn = Tarn::unstarted().on(&minio).started();
+    let mut client = tarn.connect();
+    let mut ledger = Ledger::create(&mut client, 3);
+    minio.signal(libc::SIGSTOP);
+    ledger.add(&mut client, "only on disk").unwrap();
+    wait_until("commits to be held", || tarn.get("/readyz").contains("not reaching the bucket").then_some(()));
+    thread::scope(|scope| {
+        scope.spawn(|| ledger.add(&mut client, "held").unwrap_err());
+        let (mut watcher, inserting) =
+            (tarn.connect(), "SELECT state FROM pg_stat_activity WHERE query LIKE 'INSERT%'");
+        wait_until("the commit", || (ask(&mut watcher, inserting) == "active").then_some(()));
+        tarn.signal(libc::SIGTERM);
+        assert!(!tarn.wait_for_exit().success() && tarn.output().contains("the bucket is unavailable"));
+    });
+    minio.signal(libc::SIGCONT);
+    tarn.restart();
+    ledger.check(&tarn, 1);
 }
 
 #[test]

@@ -42,7 +42,7 @@ async fn bare_writes(disk: &dyn Disk) -> Result<Vec<Duration>, Box<dyn Error>> {
 
 async fn commits(disk: Arc<dyn Disk>) -> Result<Vec<Duration>, Box<dyn Error>> {
     let (log_thread, io_thread) =
-        (ServiceThread::spawn("log", Priority::Normal)?, ServiceThread::spawn("io", Priority::Normal)?);
+        (ServiceThread::spawn("log", Priority::Prompt)?, ServiceThread::spawn("io", Priority::Normal)?);
     let background = io_thread.handle().clone();
     let setup =
         Setup { disk, bucket: Bucket::in_memory(), clock: Clock::system(), limits: Limits::default(), background };

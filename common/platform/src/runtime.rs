@@ -5,13 +5,15 @@ use std::io;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-/// How far a thread gives way to the others, as a Unix nice value.
+/// How far a thread gives way to the others.
 #[derive(Clone, Copy, Debug)]
 pub enum Priority {
-    Normal = 0,
+    /// Gets no more time than any other, but gets it sooner after waking: for short bursts that commits wait for.
+    Prompt,
+    Normal,
     /// Gives way, but keeps about a quarter of a busy core: somebody may be waiting for it.
-    Low = 5,
-    Lowest = 12,
+    Low,
+    Lowest,
 }
 
 /// One thread with a runtime of its own, whose tasks wake each other without a system call. Dropping it drops them.
@@ -27,7 +29,7 @@ impl ServiceThread {
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-            lower_priority(priority);
+            set_priority(priority);
             runtime.block_on(stopped).ok();
         })?;
         Ok(Self { handle, _stop: stop })
@@ -38,10 +40,28 @@ impl ServiceThread {
     }
 }
 
-/// Only Linux keeps a nice value for each thread; elsewhere it would slow the whole process.
-fn lower_priority(priority: Priority) {
-    if cfg!(target_os = "linux") {
-        // SAFETY: `nice` takes no pointers. If it fails, the thread keeps its priority.
-        unsafe { libc::nice(priority as i32) };
+#[cfg(target_os = "linux")]
+fn set_priority(priority: Priority) {
+    /// The scheduler lets a thread that asks for short slices interrupt those with longer ones.
+    const PROMPT_SLICE_NS: u64 = 100_000;
+    let niceness = match priority {
+        Priority::Prompt | Priority::Normal => 0,
+        Priority::Low => 5,
+        Priority::Lowest => 12,
+    };
+    // SAFETY: the attributes are plain numbers, for which zero is valid, and the pointer is to them. If a call fails,
+    // the thread keeps its priority.
+    unsafe {
+        let sched_nice = libc::nice(niceness);
+        if matches!(priority, Priority::Prompt) && libc::sched_getscheduler(0) == libc::SCHED_OTHER {
+            let size = size_of::<libc::sched_attr>() as u32;
+            let attributes =
+                libc::sched_attr { size, sched_nice, sched_runtime: PROMPT_SLICE_NS, ..std::mem::zeroed() };
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
     }
 }
+
+/// Only Linux keeps a priority for each thread; elsewhere it would slow the whole process.
+#[cfg(not(target_os = "linux"))]
+fn set_priority(_: Priority) {}

@@ -180,3 +180,16 @@ CREATE TABLE note (item int REFERENCES item DEFERRABLE INITIALLY DEFERRED);
 CREATE FUNCTION annotate(id int) RETURNS int LANGUAGE plpgsql AS 'BEGIN INSERT INTO note VALUES (id); RETURN id; END';
 DECLARE orphans CURSOR WITH HOLD FOR SELECT annotate(999);
 TABLE note;
+
+-- Appending to an array leaves its earlier copies alone.
+CREATE FUNCTION lists(OUT list int[], OUT earlier int[]) LANGUAGE plpgsql AS $$
+BEGIN
+    list := '[0:0]={5}';
+    FOR n IN 1..3 LOOP
+        earlier := list;
+        list := list || n;
+        list := array_append(list, nullif(cardinality(list), 4));
+    END LOOP;
+    list := list || earlier;
+END $$;
+SELECT * FROM lists();

@@ -20,8 +20,8 @@ pub(super) struct Body(Vec<Statement>);
 
 enum Statement {
     /// With its syntax, unless it was bound when the routine was defined.
-    Planned(Prepared, Option<Rc<NodeEnum>>),
-    Command(NodeEnum),
+    Planned(Box<Prepared>, Option<Rc<NodeEnum>>),
+    Command(Box<NodeEnum>),
 }
 
 impl Body {
@@ -31,16 +31,16 @@ impl Body {
                 bound
                     .statements
                     .iter()
-                    .map(|query| Statement::Planned(Prepared::from_bound(query.clone()), None))
+                    .map(|query| Statement::Planned(Box::new(Prepared::from_bound(query.clone())), None))
                     .collect(),
             ));
         }
         let statements = prepare::parse(&routine.source).map_err(leaving)?.into_iter().map(|statement| {
             if !prepare::is_plannable(&statement.node) {
-                return Statement::Command(statement.node);
+                return Statement::Command(Box::new(statement.node));
             }
             let node = Rc::new(statement.node);
-            Statement::Planned(Prepared::lazy(node.clone()), Some(node))
+            Statement::Planned(Box::new(Prepared::lazy(node.clone())), Some(node))
         });
         Ok(Self(statements.collect()))
     }
@@ -108,7 +108,7 @@ impl Statement {
         let prepared = match self {
             Self::Planned(prepared, _) => prepared,
             Self::Command(_) if !is_volatile => return Err(not_in_stable_routine("this command")),
-            Self::Command(NodeEnum::CallStmt(call)) => {
+            Self::Command(node) if let NodeEnum::CallStmt(call) = &**node => {
                 let call = procedure::bind(&Context::new(session)?, call, &Inputs(signature))?;
                 return session.atomically(|| procedure::perform(session, &call, inputs)).map(|_| None);
             }

@@ -31,6 +31,12 @@ impl Session {
                 return Err(Error::unsupported("this transaction command inside a routine"));
             }
             NodeEnum::CopyStmt(_) => return Err(Error::unsupported("COPY inside a routine")),
+            NodeEnum::PrepareStmt(_)
+            | NodeEnum::DeallocateStmt(_)
+            | NodeEnum::DiscardStmt(_)
+            | NodeEnum::ListenStmt(_)
+            | NodeEnum::UnlistenStmt(_)
+            | NodeEnum::ClosePortalStmt(_) => self.refuse_if_restricted("change the session's state")?,
             _ => {}
         }
         let mut table = None;

@@ -36,6 +36,9 @@ impl Session {
                 bail!(INVALID_CURSOR_DEFINITION, "cannot specify both {words}");
             }
         }
+        if has(HOLD) {
+            self.refuse_if_restricted("create a cursor WITH HOLD")?;
+        }
         let query = statement.query.required()?;
         let locks_rows = matches!(query, NodeEnum::SelectStmt(select) if !select.locking_clause.is_empty());
         if matches!(query, NodeEnum::SelectStmt(select) if select.into_clause.is_some()) {

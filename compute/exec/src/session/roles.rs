@@ -21,12 +21,19 @@ const DEPARTURE_POLL: Duration = Duration::from_millis(10);
 pub(super) struct Roles {
     /// The role that running code has borrowed, such as the owner of a `SECURITY DEFINER` function.
     pub borrowed: Cell<Option<Oid>>,
+    is_restricted: Cell<bool>,
     changes: RefCell<Vec<Change>>,
     /// The tenant with `changes` applied, and the control version that it was made from.
     seen: RefCell<Option<(u64, Arc<Tenant>)>>,
 }
 
 impl Roles {
+    /// For when a statement was abandoned part way.
+    pub fn return_borrowed(&self) {
+        self.borrowed.set(None);
+        self.is_restricted.set(false);
+    }
+
     pub fn mark(&self) -> usize {
         self.changes.borrow().len()
     }
@@ -53,6 +60,25 @@ impl Session {
         let outcome = run();
         self.roles.borrowed.set(outer);
         outcome
+    }
+
+    /// Runs a table owner's code on behalf of whoever maintains the table, who may be more privileged. That code must
+    /// neither depend on the caller's search path nor leave anything behind in the session.
+    pub fn restricted<T>(&self, owner: Oid, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (saved, was_restricted) = (self.settings.borrow().clone(), self.roles.is_restricted.replace(true));
+        let outcome = self
+            .set("search_path", Some("pg_catalog, pg_temp"), super::settings::Scope::Local)
+            .and_then(|()| self.with_role(owner, run));
+        self.change_settings(|settings| settings.roll_back(saved));
+        self.roles.is_restricted.set(was_restricted);
+        outcome
+    }
+
+    pub fn refuse_if_restricted(&self, action: &str) -> Result<()> {
+        if self.roles.is_restricted.get() {
+            bail!(INSUFFICIENT_PRIVILEGE, "cannot {action} within security-restricted operation");
+        }
+        Ok(())
     }
 
     pub fn tenant(&self) -> Arc<Tenant> {

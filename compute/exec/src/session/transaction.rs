@@ -202,7 +202,7 @@ impl Session {
     /// once, without waiting for the client to say `ROLLBACK`.
     pub fn abort(&self) {
         // A panic skips the code that would have restored these.
-        self.roles.borrowed.set(None);
+        self.roles.return_borrowed();
         self.state.routines.reset_depth();
         self.transactions.nested_statements.set(0);
         self.transactions.atomic_sections.set(0);

@@ -2,19 +2,47 @@
 
 use std::sync::Arc;
 
+use tarn_sql::expr::Expr;
 use tarn_types::{Array, Field, Json, Result, Type, TypeCatalog, Value, format_type, json, oid};
 
 use super::names::unassigned;
 use super::run::Run;
-use super::tree::{Query, Step, Target};
+use super::tree::{Query, Step, Target, VariableId};
 use crate::Context;
-use crate::eval::convert;
+use crate::eval::{convert, evaluate};
 use crate::routine::signature::composite_fields;
 
 impl Run<'_> {
     pub fn assign_result(&mut self, target: &Target, expression: &Query) -> Result<()> {
+        if target.steps.is_empty() && self.append_in_place(target.variable, expression)? {
+            return Ok(());
+        }
         let (cx, value, ty) = self.evaluate(expression)?;
         self.assign(&cx, target, value, ty)
+    }
+
+    /// Runs `list := list || item` without copying the list, which would make a loop that builds one quadratic.
+    /// False if the expression is anything else.
+    fn append_in_place(&mut self, variable: VariableId, expression: &Query) -> Result<bool> {
+        let ty = self.program.variables[variable].ty;
+        let next = match &self.values[variable] {
+            Value::Array(list) if list.dimensions.len() == 1 && ty.typmod < 0 => {
+                list.dimensions[0].upper().checked_add(1)
+            }
+            _ => None,
+        };
+        let Some(next) = next else { return Ok(false) };
+        let (cx, plan) = self.ready_expression(expression)?;
+        let Some(Expr::Call(call)) = self.lone_expression(&plan) else { return Ok(false) };
+        let appends = call.builtin().is_some_and(|function| {
+            matches!(function.name.as_str(), "||" | "array_append")
+                && function.args == [oid::ANYCOMPATIBLEARRAY, oid::ANYCOMPATIBLE]
+        });
+        if !appends || call.ty != ty || call.args[0] != Expr::Param(variable as u32, ty) {
+            return Ok(false);
+        }
+        let item = evaluate(&cx, &call.args[1], &[], &self.values)?;
+        array_in(&mut self.values[variable]).set(&[next], item).map(|()| true)
     }
 
     pub fn assign(&mut self, cx: &Context, target: &Target, value: Value, from: Type) -> Result<()> {

@@ -48,7 +48,7 @@ impl<'a> Parser<'a> {
     fn parsed(&self, text: &str, grammar: Grammar) -> Result<Query> {
         let statement = parse_as(text, grammar)?.pop().ok_or_else(|| self.unexpected())?;
         let node = Rc::new(statement.node);
-        let prepared = prepare::is_plannable(&node).then(|| Prepared::lazy(node.clone()));
+        let prepared = prepare::is_plannable(&node).then(|| Box::new(Prepared::lazy(node.clone())));
         Ok(Query { text: text.to_owned(), node, scope: self.scope, prepared, shapes: Default::default() })
     }
 

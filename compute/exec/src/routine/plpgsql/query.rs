@@ -126,13 +126,21 @@ impl<'a> Run<'a> {
         Execution::start_in(cx, plan, parameters, self.invocation.view, transitions)
     }
 
+    pub fn ready_expression(&self, query: &Query) -> Result<(Context<'a>, Rc<Plan>)> {
+        self.ready(query, query.prepared.as_deref().ok_or_else(ast::malformed)?)
+    }
+
+    /// What a plan computes, if that needs neither operators nor the caller's snapshot.
+    pub fn lone_expression<'p>(&self, plan: &'p Plan) -> Option<&'p Expr> {
+        plan.lone_expression().filter(|_| self.invocation.view.is_none() || plan.requirements.routines.is_empty())
+    }
+
     /// An expression's value and type, with the context that it was computed in.
     pub fn evaluate(&self, query: &Query) -> Result<(Context<'a>, Value, Type)> {
-        let (cx, plan) = self.ready(query, query.prepared.as_ref().ok_or_else(ast::malformed)?)?;
+        let (cx, plan) = self.ready_expression(query)?;
         let [column] = &plan.columns[..] else { bail!(SYNTAX_ERROR, "query returned {} columns", plan.columns.len()) };
-        let needs_no_snapshot = self.invocation.view.is_none() || plan.requirements.routines.is_empty();
         let mut value = Value::Null;
-        match plan.lone_expression().filter(|_| needs_no_snapshot) {
+        match self.lone_expression(&plan) {
             Some(expr) => value = evaluate(&cx, expr, &[], &self.values)?,
             None => {
                 let mut keep = |row: &[Value], _: &Context| {

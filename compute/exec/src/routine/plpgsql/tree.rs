@@ -14,6 +14,8 @@ use crate::session::Severity;
 
 /// An index into [`Program::variables`], and into the values of a run.
 pub(super) type VariableId = usize;
+/// The fields of a `record` variable, or `None` before it is assigned.
+pub(super) type Shape = Option<Arc<[Field]>>;
 /// Tells a block or loop from the others of its routine.
 pub(super) type LabelId = usize;
 
@@ -53,9 +55,9 @@ pub(super) struct Query {
     pub node: Rc<NodeEnum>,
     pub scope: Scope,
     /// `None` for a command that has no plan.
-    pub prepared: Option<Prepared>,
+    pub prepared: Option<Box<Prepared>>,
     /// The fields that each `record` variable had when the query was bound.
-    pub shapes: RefCell<Vec<(VariableId, Option<Arc<[Field]>>)>>,
+    pub shapes: RefCell<Vec<(VariableId, Shape)>>,
 }
 
 /// Something that gives rows.
