@@ -89,6 +89,10 @@ impl Sequence {
         Ok(())
     }
 
+    pub fn reserved(&self) -> u32 {
+        self.reserved.map_or(0, |(left, _)| left)
+    }
+
     pub fn state(&self) -> Option<SequenceState> {
         self.state
     }

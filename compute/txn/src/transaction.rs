@@ -188,6 +188,11 @@ impl Transaction {
         self.with_sequence(sequence, |sequence, _| Ok(sequence.state()))
     }
 
+    /// How many more values the sequence can give before it writes to the log again.
+    pub fn sequence_reserve(&self, sequence: StorageId) -> Result<u32> {
+        self.with_sequence(sequence, |sequence, _| Ok(sequence.reserved()))
+    }
+
     /// Locks a table or other object until the transaction ends. False means busy, with [`Wait::Never`].
     pub fn lock_object(&self, oid: u32, mode: LockMode, wait: Wait) -> Result<bool> {
         self.0.session.locker.borrow_mut().lock_object(oid, mode, wait)

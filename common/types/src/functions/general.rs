@@ -96,6 +96,7 @@ fn refusal(call: &Call, args: &[Value]) -> Result<Option<Error>> {
     let ty = call.env.parse_type(args[1].as_str())?;
     match input(args[0].as_str(), ty, call.env) {
         Ok(_) => Ok(None),
+        Err(error) if error.context.is_some() => Err(error),
         Err(error) if error.state == sqlstate::PROGRAM_LIMIT_EXCEEDED => Ok(Some(error)),
         Err(error) if ["22", "23", "3F", "42"].contains(&&error.state.as_str()[..2]) => Ok(Some(error)),
         Err(error) => Err(error),

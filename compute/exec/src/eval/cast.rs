@@ -82,12 +82,16 @@ fn check_constraints(cx: &Context, value: &Value, domain: Oid, shown: Oid) -> Re
     };
     let about =
         |error: tarn_types::Error| Err(error.schema(cx.catalog.schema_name(shown.schema)).datatype(&shown.name));
+    let within = |error: tarn_types::Error| match error.context {
+        Some(_) => error,
+        None => error.context(format_args!("check constraint of domain {}", shown.name)),
+    };
     if value.is_null() && domain.constraints.iter().any(|constraint| constraint.check.is_none()) {
         return about(err!(NOT_NULL_VIOLATION, "domain {} does not allow null values", shown.name));
     }
     for constraint in &domain.constraints {
         if let Some(check) = &constraint.check
-            && matches!(evaluate(cx, check, std::slice::from_ref(value), &[])?, Value::Bool(false))
+            && matches!(evaluate(cx, check, std::slice::from_ref(value), &[]).map_err(within)?, Value::Bool(false))
         {
             let name = &constraint.name;
             return about(

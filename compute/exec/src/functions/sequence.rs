@@ -131,5 +131,6 @@ pub fn sequence_row(cx: &Context, sequence: &Relation) -> Result<Vec<Value>> {
     let unused =
         SequenceState { last_value: sequence.sequence.map_or(1, |definition| definition.start), is_called: false };
     let state = cx.transaction.sequence_state(sequence.storage)?.unwrap_or(unused);
-    Ok(vec![state.last_value.into(), Value::Int(0), state.is_called.into()])
+    let reserve = cx.transaction.sequence_reserve(sequence.storage)?;
+    Ok(vec![state.last_value.into(), Value::Int(reserve.into()), state.is_called.into()])
 }

@@ -20,8 +20,10 @@ pub struct Reading {
     pub total: Duration,
 }
 
+type SharedReading = Rc<Cell<Reading>>;
+
 #[derive(Clone, Default)]
-pub struct Meters(Rc<RefCell<HashMap<*const Node, Rc<Cell<Reading>>>>>);
+pub struct Meters(Rc<RefCell<HashMap<*const Node, SharedReading>>>);
 
 impl Meters {
     pub(super) fn wrap<'p>(&self, node: &Node, inner: Boxed<'p>) -> Boxed<'p> {

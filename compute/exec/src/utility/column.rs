@@ -1,7 +1,7 @@
 //! Turns a column's definition into a column, and the constraints written with it into table constraints.
 
 use tarn_sql::ast::{self, ConstrType, NodeEnum, NodeExt};
-use tarn_sql::bind::{Binder, Clause, resolve_collation, resolve_type};
+use tarn_sql::bind::{Binder, Clause, resolve_collation, resolve_type, type_collation};
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_sql::planner::volatility;
@@ -159,7 +159,7 @@ impl Ddl<'_> {
 
     pub fn collation(&self, clause: Option<&ast::CollateClause>, ty: Type) -> Result<Option<arcstr::ArcStr>> {
         let named = clause.map(|clause| resolve_collation(&self.cx, &clause.collname, ty)).transpose()?;
-        Ok(named.filter(|name| name != "default"))
+        Ok(named.filter(|name| name != "default" || type_collation(&self.cx, ty).as_ref() != Some(name)))
     }
 
     pub fn typed_column(&self, relation: &Relation, name: &str, ty: Type) -> Result<Column> {

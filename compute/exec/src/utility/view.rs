@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use tarn_sql::ast::{self, NodeEnum, NodeExt, ObjectType, ViewCheckOption};
-use tarn_sql::bind::Binder;
+use tarn_sql::bind::{Binder, column_collation, derive_collation, type_collation};
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_sql::plan::Plan;
@@ -69,15 +69,19 @@ impl Ddl<'_> {
         if aliases.len() > outputs.len() {
             bail!(SYNTAX_ERROR, "too many column names were specified");
         }
+        let mut inputs = Vec::new();
+        for item in select.iter().flat_map(|select| &select.from) {
+            item.each_source(&mut |source| inputs.extend(&source.columns));
+        }
+        let origin = |expr: &Expr| inputs.iter().find(|input| input.expr() == *expr)?.origin;
         for (position, output) in outputs.iter().enumerate() {
             let name = aliases.get(position).and_then(NodeExt::text).unwrap_or(&output.name);
-            let origin = output.origin.and_then(|(oid, attribute)| {
-                self.catalog.find_relation(oid)?.columns.get(usize::from(attribute).checked_sub(1)?)
-            });
-            let written = select.and_then(|select| {
-                if let Expr::Collate(_, name) = &select.targets.get(position)?.expr { Some(name.clone()) } else { None }
-            });
-            let collation = written.or_else(|| origin?.collation.clone()).filter(|name| name != "default");
+            let collation = match select.and_then(|select| select.targets.get(position)) {
+                Some(target) if output.origin.is_none() => derive_collation(&self.cx, &target.expr, &origin),
+                _ => output.origin.and_then(|origin| column_collation(&self.cx, origin)),
+            };
+            let collation =
+                collation.filter(|name| type_collation(&self.cx, output.ty).is_some_and(|own| own != *name));
             relation.columns.push(Column { collation, ..self.typed_column(relation, name, output.ty)? });
         }
         Ok(())
@@ -193,6 +197,7 @@ impl Ddl<'_> {
             self.put(table)?;
             return (!into.skip_data).then(|| self.populate(oid)).transpose();
         }
+        let mut select = None;
         let (cx, plan, values) = match node {
             NodeEnum::ExecuteStmt(execute) => {
                 let (prepared, values) = self.session.prepared_statement(execute, parameters)?;
@@ -202,15 +207,20 @@ impl Ddl<'_> {
                 let types: Vec<Type> = parameters.iter().map(|parameter| Type::of(parameter.0)).collect();
                 let query = Binder::new(&self.cx).with_parameters(&types, false).statement(node)?.query;
                 let values = parameters.iter().map(|parameter| parameter.1.clone()).collect();
+                select = query.tree.select().cloned();
                 prepare::ready_query(self.session, query.tree, query.slots).map(|(cx, plan)| (cx, plan, values))?
             }
         };
         if plan.command != Command::Select {
             bail!(WRONG_OBJECT_TYPE, "prepared statement is not a SELECT");
         }
-        self.add_query_columns(&mut table, &plan.columns, None, &into.col_names)?;
+        self.add_query_columns(&mut table, &plan.columns, select.as_ref(), &into.col_names)?;
         self.put(table)?;
-        (!into.skip_data).then(|| self.load(oid, &cx, plan, values)).transpose()
+        if into.skip_data {
+            // `EXECUTE` reports a count even if it is not run.
+            return Ok(matches!(node, NodeEnum::ExecuteStmt(_)).then_some(0));
+        }
+        self.load(oid, &cx, plan, values).map(Some)
     }
 
     fn load(&self, oid: Oid, query_context: &Context, plan: Rc<Plan>, parameters: Vec<Value>) -> Result<u64> {

@@ -2,6 +2,7 @@
 
 use tarn_types::{FunctionKind, Result, Type, bail, err, oid};
 
+use super::collation::{check_collations, derive_collation};
 use super::scope::SlotKind;
 use super::{Binder, Clause};
 use crate::ast::{self, NodeExt};
@@ -81,7 +82,14 @@ impl Binder<'_> {
             let (hypothetical, keys) = call.args.split_at_mut(direct);
             for (value, key) in hypothetical.iter_mut().zip(keys) {
                 self.unify("WITHIN GROUP", &mut [key, value])?;
-                super::call::check_collations([&*key, &*value])?;
+                check_collations([&*key, &*value])?;
+                // The key is compared under the value's collation if its own is only the default.
+                let [of_key, of_value] =
+                    [&*key, &*value].map(|side| derive_collation(self.env, side, &|column| self.origin(column)));
+                if of_key != of_value && of_key.is_some_and(|name| name == "default") {
+                    let ty = key.ty();
+                    *key = key.take().cast(ty, crate::expr::CastMethod::Relabel);
+                }
             }
         }
         Ok(())

@@ -324,7 +324,7 @@ impl<'a> Binder<'a> {
                 _ => self.implicit(value, polymorphic.resolve(self.env, declared)?)?,
             });
         }
-        check_collations(&args)?;
+        super::collation::check_collations(&args)?;
         Ok((args, polymorphic))
     }
 
@@ -358,19 +358,6 @@ impl<'a> Binder<'a> {
         err!(UNDEFINED_FUNCTION, "{kind} {} does not exist", self.show_call(name, types, names)).hint(format_args!(
             "No {kind} matches the given name and argument types. You might need to add explicit type casts."
         ))
-    }
-}
-
-/// Values that are used together may not be given different collations.
-pub(super) fn check_collations<'e>(values: impl IntoIterator<Item = &'e Expr>) -> Result<()> {
-    let mut names =
-        values.into_iter().filter_map(|value| if let Expr::Collate(_, name) = value { Some(name) } else { None });
-    let Some(first) = names.next() else { return Ok(()) };
-    match names.find(|name| *name != first) {
-        Some(other) => {
-            bail!(COLLATION_MISMATCH, "collation mismatch between explicit collations \"{first}\" and \"{other}\"")
-        }
-        None => Ok(()),
     }
 }
 

@@ -281,7 +281,7 @@ impl Binder<'_> {
                 error
             })?;
         }
-        super::call::check_collations(exprs.iter().map(|expr| &**expr))?;
+        super::collation::check_collations(exprs.iter().map(|expr| &**expr))?;
         let typmod = exprs.first().map_or(-1, |first| first.ty().typmod);
         Ok(Type { oid: common, typmod: if exprs.iter().all(|expr| expr.ty().typmod == typmod) { typmod } else { -1 } })
     }

@@ -3,6 +3,7 @@
 mod aggregate;
 mod call;
 mod coerce;
+mod collation;
 mod column_name;
 mod cte;
 mod expr;
@@ -28,13 +29,14 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 pub use coerce::{Coercion, can_coerce};
+pub use collation::{column_collation, derive_collation, resolve_collation, type_collation};
 pub use column_name::column_name;
 use foldhash::HashMap;
 pub use polymorphic::{Polymorphic, is_polymorphic};
 pub use scope::Clause;
 use scope::{Entry, Level, ScopeColumn, SlotInfo};
 use tarn_types::{Error, Field, Result, Type, bail, format_type, oid};
-pub use type_name::{resolve_collation, resolve_type};
+pub use type_name::resolve_type;
 
 use crate::Environment;
 use crate::ast::NodeEnum;

@@ -1,6 +1,5 @@
-//! Type and collation names.
+//! Type names.
 
-use arcstr::ArcStr;
 use tarn_types::{Error, Result, Type, bail, err, format_type, parse_typmod};
 
 use crate::Environment;
@@ -59,19 +58,4 @@ fn column_type(env: &dyn Environment, parts: &[&str]) -> Result<Type> {
         Some(column) => Ok(column.ty),
         None => bail!(UNDEFINED_COLUMN, "column \"{column}\" of relation \"{}\" does not exist", relation.name),
     }
-}
-
-/// Checks that a collation exists and applies to the type. Those that exist all order by code point.
-pub fn resolve_collation(env: &dyn Environment, name: &[ast::Node], ty: Type) -> Result<ArcStr> {
-    let name = Name::from_nodes(env, name)?.name;
-    if !matches!(name, "default" | "C" | "POSIX" | "ucs_basic" | "pg_c_utf8" | "pg_unicode_fast" | "C.utf8" | "C.UTF-8")
-    {
-        return Err(err!(UNDEFINED_OBJECT, "collation \"{name}\" for encoding \"UTF8\" does not exist")
-            .hint("Only collations that order by code point, such as \"C\", are available."));
-    }
-    let scalar = env.base_oid(env.element_type(ty.oid).unwrap_or(ty.oid));
-    if !matches!(env.type_info(scalar)?.category, 'S' | 'X') {
-        bail!(DATATYPE_MISMATCH, "collations are not supported by type {}", format_type(Type::of(ty.oid), env));
-    }
-    Ok(name.into())
 }
