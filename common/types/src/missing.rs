@@ -1,12 +1,11 @@
 //! Functions that PostgreSQL has and Tarn lacks, so that a call is refused as unsupported rather than as a typo.
 
 /// Each feature, with parts of the names of its functions. `^` stands for the start of a name and `$` for its end.
-const FEATURES: [(&str, &str); 6] = [
+const FEATURES: [(&str, &str); 5] = [
     ("text search", "tsvector tsquery ^ts_ ^setweight$ ^numnode$ ^querytree$"),
     ("XML", "^xml _to_xml ^xpath"),
     ("geometry", "^point$ ^box$ ^line$ ^lseg$ ^path$ ^polygon$ ^circle$"),
     ("large objects", "^lo_ ^loread$ ^lowrite$"),
-    ("password hashing with pgcrypto", "^crypt$ ^gen_salt$"),
     ("encryption with pgcrypto", "^pgp_ ^encrypt$ ^decrypt$ ^encrypt_iv$ ^decrypt_iv$"),
 ];
 

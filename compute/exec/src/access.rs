@@ -60,6 +60,14 @@ pub fn bypasses_row_security(cx: &Context, role: Oid) -> bool {
     has_attribute(cx, role, |role| role.bypass_row_security)
 }
 
+/// Whether a table's policies apply to the current role.
+pub fn is_under_policies(cx: &Context, table: &Relation) -> bool {
+    let role = cx.session.current_role();
+    table.row_security
+        && !bypasses_row_security(cx, role)
+        && (table.force_row_security || !has_privileges_of(cx, role, table.owner))
+}
+
 /// A role and those that it reaches through the memberships that pass the test.
 pub fn reachable_roles(tenant: &Tenant, database: &str, role: Oid, follows: fn(&Membership) -> bool) -> Vec<Oid> {
     let database_owner = tenant.database_named(database).map(|database| database.owner);
@@ -208,6 +216,12 @@ pub fn require(cx: &Context, object: &Object, privileges: Privileges) -> Result<
         }
         _ => Ok(()),
     }
+}
+
+pub fn require_execute(cx: &Context, routine: Oid) -> Result<()> {
+    // Until its privileges are changed, anyone may call a routine.
+    let restricted = cx.catalog.object(routine).filter(|routine| routine.acl.is_some());
+    restricted.map_or(Ok(()), |routine| require(cx, routine, Privileges::EXECUTE))
 }
 
 pub fn require_owner(cx: &Context, object: &Object) -> Result<()> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tarn_platform::control::Tenant;
 use tarn_sql::ast::NodeEnum;
 use tarn_sql::bind::{Binder, Bound, TransitionTables, Variables};
-use tarn_sql::catalog::{FIRST_USER_OID, Privileges};
+use tarn_sql::catalog::FIRST_USER_OID;
 use tarn_sql::plan::{Plan, TableUse};
 use tarn_sql::planner;
 use tarn_sql::query::{Body, Output, Query, Stored};
@@ -190,8 +190,7 @@ impl Prepared {
             let (cx, plan) = self.plan(session, scope)?;
             if lock(&cx, plan.requirements.locks.iter().copied())? {
                 plan.requirements.accesses.iter().try_for_each(|wanted| access::check(&cx, wanted))?;
-                let mut routines = plan.requirements.routines.iter().filter_map(|routine| cx.catalog.object(*routine));
-                routines.try_for_each(|routine| access::require(&cx, routine, Privileges::EXECUTE))?;
+                plan.requirements.routines.iter().try_for_each(|routine| access::require_execute(&cx, *routine))?;
                 return Ok((cx, plan));
             }
         }

@@ -17,6 +17,7 @@ mod integer;
 mod json;
 mod network;
 mod numeric;
+mod password;
 mod range;
 mod series;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub(crate) fn declare(registry: &mut Registry) {
         series::declare,
         binary::declare,
         hash::declare,
+        password::declare,
         uuid::declare,
         network::declare,
         range::declare,

@@ -57,13 +57,12 @@ fn open_table<'s>(session: &'s Session, range: &RangeVar) -> Result<(Context<'s>
 }
 
 fn check_may_load(cx: &Context, table: &Relation, columns: &[&Column]) -> Result<()> {
-    let (role, columns) = (cx.session.current_role(), columns.iter().map(|column| column.attribute).collect());
+    let columns = columns.iter().map(|column| column.attribute).collect();
     access::check(cx, &Access { relation: table.oid, role: None, privilege: Privileges::INSERT, columns })?;
     if table.kind != RelationKind::Table {
         bail!(WRONG_OBJECT_TYPE, "cannot copy to {} \"{}\"", table.noun(), table.name);
     }
-    let is_exempt_owner = || !table.force_row_security && access::has_privileges_of(cx, role, table.owner);
-    if table.row_security && !access::bypasses_row_security(cx, role) && !is_exempt_owner() {
+    if access::is_under_policies(cx, table) {
         if !cx.session.is_on("row_security") {
             bail!(
                 INSUFFICIENT_PRIVILEGE,
@@ -195,13 +194,7 @@ impl<'a> Import<'a> {
     }
 
     fn default_of(&self, column: &Column) -> Result<Value> {
-        match &column.default {
-            Some(default) => evaluate(self.cx, &default.expr, &[], &[]),
-            None if column.identity.is_some() => {
-                Err(Error::unsupported("an identity column's default in COPY with WHERE or DEFAULT"))
-            }
-            None => read_value(self.cx, None, column.ty, WireFormat::Text),
-        }
+        evaluate(self.cx, &tarn_sql::planner::column_default(&self.cx.catalog, column), &[], &[])
     }
 
     fn passes_filter(&self, values: &[Value]) -> Result<bool> {

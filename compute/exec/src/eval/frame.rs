@@ -23,6 +23,8 @@ pub struct Frame<'p> {
     pub row: &'p [Value],
     pub operand: Value,
     pub plan: Option<&'p Plan>,
+    /// The privilege to call routines has been checked already, or is not needed.
+    pub is_permitted: bool,
     pub view: Option<View>,
     /// Each is made when first used, and is taken out while it runs.
     pub subplans: Vec<Option<Box<SubplanState<'p>>>>,
@@ -42,6 +44,7 @@ impl<'p> Frame<'p> {
             slots: vec![Value::Null; plan.slots as usize],
             parameters: parameters.into(),
             plan: Some(plan),
+            is_permitted: true,
             view: Some(view),
             transitions,
             subplans: plan.subplans.iter().map(|_| None).collect(),

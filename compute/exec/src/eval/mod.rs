@@ -27,6 +27,13 @@ pub fn evaluate(cx: &Context, expr: &Expr, row: &[Value], parameters: &[Value]) 
     eval(expr, cx, &mut Frame::standalone(row, parameters))
 }
 
+/// As [`evaluate`], whether or not the current role may call the expression's routines.
+pub fn evaluate_permitted(cx: &Context, expr: &Expr, row: &[Value], parameters: &[Value]) -> Result<Value> {
+    let mut frame = Frame::standalone(row, parameters);
+    frame.is_permitted = true;
+    eval(expr, cx, &mut frame)
+}
+
 /// Binds and evaluates an argument of EXECUTE.
 pub fn evaluate_argument(cx: &Context, node: &NodeEnum, ty: Oid, parameters: &[(Oid, Value)]) -> Result<Value> {
     let (types, values): (Vec<Type>, Vec<Value>) =
@@ -282,7 +289,12 @@ fn apply(call: &Call, args: &[Value], cx: &Context, frame: &Frame) -> Result<Val
             Body::Host(number) => functions::call_host(number, cx, call, args),
             _ => call_builtin(function.0, &argument_types(call, args.len(), cx), call.ty, args, cx),
         },
-        Callee::Routine(routine) => routine::invoke(cx, routine, call, args, frame.view.as_ref()),
+        Callee::Routine(routine) => {
+            if !frame.is_permitted {
+                crate::access::require_execute(cx, routine)?;
+            }
+            routine::invoke(cx, routine, call, args, frame.view.as_ref())
+        }
     }
 }
 

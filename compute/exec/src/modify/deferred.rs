@@ -80,12 +80,13 @@ impl Deferred {
     }
 
     /// Keeps the event if it is deferred, and otherwise gives it back.
-    pub(super) fn unless_deferred(&self, cx: &Context, event: Event) -> Option<Event> {
+    pub(super) fn unless_deferred(&self, cx: &Context, event: Event) -> Result<Option<Event>> {
         if !self.is_deferred(cx, &event) {
-            return Some(event);
+            return Ok(Some(event));
         }
+        cx.session.refuse_if_restricted("fire deferred trigger")?;
         self.events.borrow_mut().push((event, None));
-        None
+        Ok(None)
     }
 
     fn run_due(&self, session: &Session, is_commit: bool) -> Result<()> {

@@ -40,6 +40,8 @@ pub enum Work {
 }
 
 pub struct Firing {
+    /// The trigger runs as the role that made the change, however much later.
+    pub role: Oid,
     pub event: TriggerEvent,
     pub old: Option<Vec<Value>>,
     pub new: Option<Vec<Value>>,
@@ -79,7 +81,7 @@ impl Changes {
         while !self.events.is_empty() || !self.closing.is_empty() {
             while let Some(event) = self.events.pop_front() {
                 check()?;
-                if let Some(event) = cx.session.state().deferred.unless_deferred(cx, event) {
+                if let Some(event) = cx.session.state().deferred.unless_deferred(cx, event)? {
                     self.run(cx, &event)?;
                 }
             }
@@ -132,7 +134,8 @@ impl Changes {
                     new: firing.new.as_deref(),
                     assigned: &[],
                 };
-                occasion.fire(cx, trigger, firing.transitions.clone()).map(drop)
+                let fire = || occasion.fire(cx, trigger, firing.transitions.clone()).map(drop);
+                if firing.role == cx.session.current_role() { fire() } else { cx.session.with_role(firing.role, fire) }
             }
             (_, None) => Ok(()),
         }

@@ -23,10 +23,13 @@ use crate::{Context, eval};
 
 const MAX_CACHED_STATEMENTS: usize = 256;
 
-/// The statements that act on referring rows, by their text and the types of their parameters.
+/// A statement's text and the types of its parameters.
+type Signature = (String, Vec<Oid>);
+
+/// The statements that act on referring rows.
 #[derive(Default)]
 pub(super) struct Statements {
-    cache: RefCell<HashMap<(String, Vec<Oid>), Rc<Prepared>>>,
+    cache: RefCell<HashMap<Signature, Rc<Prepared>>>,
     pub is_planning: Cell<bool>,
 }
 
@@ -122,13 +125,11 @@ fn check_in(
             table.name,
             constraint.name
         );
-        error.constraint(&constraint.name)
+        error.constraint(&constraint.name).schema(cx.catalog.schema_name(table.schema)).table(&table.name)
     };
     if values.clone().any(Value::is_null) {
         if key.match_full && !values.clone().all(Value::is_null) {
-            return Err(table::about(cx, table, violation(), || {
-                "MATCH FULL does not allow mixing of null and nonnull key values.".into()
-            }));
+            return Err(violation().detail("MATCH FULL does not allow mixing of null and nonnull key values."));
         }
         return Ok(());
     }
@@ -147,20 +148,23 @@ fn check_in(
     if exists(cx, settled, key, &sought)? {
         return Ok(());
     }
-    let detail =
-        || format!("Key {} is not present in table \"{}\".", describe(cx, table, &key.columns, values), parent.name);
-    Err(table::about(cx, table, violation(), detail))
+    let detail = format!("{} is not present in table \"{}\".", describe(cx, table, &key.columns, values), parent.name);
+    Err(violation().detail(detail))
 }
 
+/// `Key (a)=(1)`, or only `Key` if the role may not read it.
 fn describe<'v>(
     cx: &Context,
     table: &Relation,
     columns: &[Attribute],
     values: impl Iterator<Item = &'v Value>,
 ) -> String {
+    if !table::may_show(cx, table, columns) {
+        return "Key".into();
+    }
     let names: Vec<&str> = columns.iter().map(|attribute| table.column(*attribute).name.as_str()).collect();
     format!(
-        "({})=({})",
+        "Key ({})=({})",
         names.join(", "),
         table::show_values(cx, values.zip(columns.iter().map(|attribute| table.column(*attribute).ty.oid)))
     )
@@ -257,14 +261,9 @@ pub(super) fn act(
         "update or delete on table \"{}\" violates {rule} constraint \"{}\" on table \"{}\"",
         parent.name, constraint.name, child.name
     );
-    let detail = || {
-        format!(
-            "Key {} is {still}referenced from table \"{}\".",
-            describe(cx, parent, &key.referenced, old.iter()),
-            child.name
-        )
-    };
-    let error = table::about(cx, parent, tarn_types::Error::new(state, message).constraint(&constraint.name), detail);
+    let shown = describe(cx, parent, &key.referenced, old.iter());
+    let detail = format!("{shown} is {still}referenced from table \"{}\".", child.name);
+    let error = tarn_types::Error::new(state, message).constraint(&constraint.name).detail(detail);
     Err(error.schema(cx.catalog.schema_name(child.schema)).table(&child.name))
 }
 

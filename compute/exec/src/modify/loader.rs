@@ -44,7 +44,7 @@ impl Loader {
         }
         let Some((table, row)) = self.writer.place(cx, row)? else { return Ok(false) };
         if table.kind != RelationKind::View {
-            check_constraints(cx, &table, &row)?;
+            check_constraints(cx, &self.writer.root, &table, &row)?;
             if table.oid == self.writer.root.oid {
                 check_partition(cx, &table, &row)?;
             }

@@ -169,7 +169,7 @@ impl<'a, 'p> Step<'a, 'p> {
         let mut new = Located { table: &table, id: RowId(0), row: &row };
         if table.kind != RelationKind::View {
             self.check(Command::Insert, new, |kind| matches!(kind, CheckKind::NewRowPolicy(_)))?;
-            check_constraints(cx, &table, &row)?;
+            check_constraints(cx, &self.writer.root, &table, &row)?;
             if table.oid == self.writer.root.oid {
                 check_partition(cx, &table, &row)?;
             }
@@ -250,7 +250,7 @@ impl<'a, 'p> Step<'a, 'p> {
                 return self.move_row(old, new);
             }
             self.check(Command::Update, new, |kind| matches!(kind, CheckKind::NewRowPolicy(_)))?;
-            check_constraints(self.cx, old.table, &row)?;
+            check_constraints(self.cx, &self.writer.root, old.table, &row)?;
             self.writer.apply(
                 self.cx,
                 RowChange { table: old.table, id: old.id, old: Some(old.row), new: Some(&row) },
@@ -297,7 +297,7 @@ impl<'a, 'p> Step<'a, 'p> {
         };
         let mut new = Located { table: &table, id: old.id, row: &row };
         self.check(Command::Update, new, |kind| matches!(kind, CheckKind::NewRowPolicy(_)))?;
-        check_constraints(self.cx, &table, &row)?;
+        check_constraints(self.cx, &self.writer.root, &table, &row)?;
         new.id = self.writer.move_row(self.cx, change, &table, &row, &mut self.frame.changes)?;
         self.finish(Command::Update, Some(old), Some(new))
     }
@@ -327,7 +327,7 @@ impl<'a, 'p> Step<'a, 'p> {
             let (policy, clause) = match &check.kind {
                 CheckKind::View(view) => {
                     let error = err!(WITH_CHECK_OPTION_VIOLATION, "new row violates check option for view \"{view}\"");
-                    return Err(failing_row(self.cx, subject.table, subject.row, error));
+                    return Err(failing_row(self.cx, &self.writer.root, subject.table, subject.row, error));
                 }
                 CheckKind::NewRowPolicy(policy) => (policy, ""),
                 CheckKind::OldRowPolicy(policy) => (policy, " (USING expression)"),

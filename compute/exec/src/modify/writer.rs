@@ -118,6 +118,9 @@ impl Writer {
         mut row: Vec<Value>,
     ) -> Result<Option<Vec<Value>>> {
         if !table.triggers.is_empty() {
+            let pending =
+                table.live_columns().filter(|column| column.generated.is_some() && event == TriggerEvent::Update);
+            pending.for_each(|column| row[column.position()] = Value::Null);
             let moment =
                 if table.kind == RelationKind::View { TriggerMoment::InsteadOf } else { TriggerMoment::Before };
             let Some(passed) = self.occasion(table, event, old, None).filter(cx, moment, row)? else { return Ok(None) };
@@ -204,7 +207,7 @@ impl Writer {
         changes.events.extend(own.filter_map(|key| foreign_key::referred_event(cx, key, from.table, from.old?, None)));
         self.queue_row(cx, removal, changes)?;
         self.queue_row(cx, arrival, changes)?;
-        self.capture(from).map(|()| arrival.id)
+        self.capture(RowChange { new: Some(&table::convert_row(to, from.table, row)), ..from }).map(|()| arrival.id)
     }
 
     fn write(
@@ -229,6 +232,9 @@ impl Writer {
             };
             if index.predicate.is_none() && index.keys.iter().all(is_kept) {
                 continue;
+            }
+            if new.is_some() {
+                table::require_index_routines(cx, index)?;
             }
             let entries =
                 |row: Option<&[Value]>| row.map_or(Ok(SmallVec::new()), |row| table::entries(cx, index, id, row));
@@ -311,6 +317,7 @@ impl Writer {
                 let transitions =
                     self.transition_rows(event).map(|rows| Rc::new(Transitions { names, rows: rows.clone() }));
                 let work = Work::Trigger(Rc::new(Firing {
+                    role: cx.session.current_role(),
                     event,
                     old: old.map(<[Value]>::to_vec),
                     new: new.map(<[Value]>::to_vec),

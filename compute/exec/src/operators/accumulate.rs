@@ -4,7 +4,7 @@ use tarn_sql::query::{Aggregate, Folding};
 use tarn_types::{Accumulator, Body, Call, Result, SortedInput, Value};
 
 use crate::context::{Context, check};
-use crate::eval::{Frame, eval, eval_into, evaluate, passes};
+use crate::eval::{Frame, eval, eval_into, evaluate_permitted, passes};
 use crate::spill::{Direction, Sorter, compare_keys, row_bytes};
 
 pub enum State {
@@ -51,7 +51,7 @@ impl Tally {
             Self::Folded(Some(state)) => {
                 let parameters: Vec<Value> =
                     [std::mem::take(state)].into_iter().chain(arguments.iter().cloned()).collect();
-                *state = evaluate(cx, &folding(aggregate).step, &[], &parameters)?;
+                *state = evaluate_permitted(cx, &folding(aggregate).step, &[], &parameters)?;
             }
         }
         Ok(())
@@ -65,7 +65,7 @@ impl Tally {
     pub fn finish(&self, aggregate: &Aggregate, cx: &Context) -> Result<Value> {
         match self {
             Self::Builtin(accumulator) => accumulator.finish(&call_of(aggregate, cx)),
-            Self::Folded(state) => evaluate(cx, &folding(aggregate).finish, &[], &[state.clone().into()]),
+            Self::Folded(state) => evaluate_permitted(cx, &folding(aggregate).finish, &[], &[state.clone().into()]),
         }
     }
 
@@ -160,7 +160,8 @@ impl State {
         while let Some(row) = sorter.as_mut().map_or_else(|| Ok(rows.next()), |sorter| sorter.pop())? {
             check()?;
             let arguments = &row[aggregate.order_by.len()..];
-            if !is_skipped(aggregate, arguments) && !(aggregate.distinct && previous.as_ref() == Some(&row)) {
+            let is_repeat = aggregate.distinct && previous.as_ref() == Some(&row);
+            if !is_repeat && !is_skipped(aggregate, arguments) {
                 accumulator.update(aggregate, cx, arguments)?;
             }
             previous = Some(row);

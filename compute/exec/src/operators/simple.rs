@@ -56,20 +56,18 @@ impl<'p> Operator<'p> for Filter<'p> {
 pub struct Prune<'p> {
     pub input: Boxed<'p>,
     pub partition: &'p Relation,
-    pub tests: &'p [KeyTest],
+    /// For each column of the partition key.
+    pub tests: &'p [Vec<KeyTest>],
     pub is_open: bool,
 }
 
 impl<'p> Operator<'p> for Prune<'p> {
     fn start(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<()> {
-        self.is_open = false;
-        for test in self.tests {
-            if !test.admits(self.partition, &probe_values(&test.probe, cx, frame)?.iter().collect::<Vec<_>>()) {
-                return Ok(());
-            }
-        }
-        self.is_open = true;
-        self.input.start(cx, frame)
+        let mut evaluated = |test: &KeyTest| Ok((test.comparison, probe_values(&test.probe, cx, frame)?.into_vec()));
+        let columns = self.tests.iter().map(|tests| tests.iter().map(&mut evaluated).collect());
+        self.is_open = tarn_sql::plan::WantedKeys::new(&columns.collect::<Result<Vec<_>>>()?)
+            .may_be_in(&cx.catalog, self.partition);
+        if self.is_open { self.input.start(cx, frame) } else { Ok(()) }
     }
 
     fn next(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<bool> {

@@ -17,6 +17,7 @@ pub fn build_index(cx: &Context, table: &Relation, index: &Index) -> Result<()> 
 
 /// Entries are written in order, so that duplicates meet and the spilled runs do not overlap.
 pub fn build_index_from(cx: &Context, view: &View, table: &Relation, index: &Index) -> Result<()> {
+    super::require_index_routines(cx, index)?;
     let mut sorter = Sorter::new(cx.session, vec![Direction::default()], None).with_budget(SORT_BYTES);
     each_row(cx, view, table, &mut |id, row| {
         let mut found = entries(cx, index, id, row)?.into_iter();
@@ -65,5 +66,7 @@ pub fn catch_up_index(cx: &Context, then: &View, now: &View, table: &Relation, i
 
 fn duplicate(cx: &Context, table: &Relation, index: &Index, row: &[Value]) -> Error {
     let error = err!(UNIQUE_VIOLATION, "could not create unique index \"{}\"", index.name).constraint(&index.name);
-    about(cx, table, error, || format!("Key {} is duplicated.", describe_key(cx, table, index, row)))
+    about(cx, table, &super::key_columns(index), error, || {
+        format!("Key {} is duplicated.", describe_key(cx, table, index, row))
+    })
 }

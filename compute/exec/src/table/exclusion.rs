@@ -67,7 +67,7 @@ pub fn check_exclusion(cx: &Context, table: &Relation, index: &Index, id: RowId,
     let Some(other) = find_excluding(cx, table, index, id, row)? else { return Ok(()) };
     let other = fetch_latest(cx, table, other)?.unwrap_or_default();
     let error = err!(EXCLUSION_VIOLATION, "conflicting key value violates exclusion constraint \"{}\"", index.name);
-    Err(about(cx, table, error.constraint(&index.name), || {
+    Err(about(cx, table, &super::key_columns(index), error.constraint(&index.name), || {
         let [new, existing] = [row, &other].map(|row| describe_key(cx, table, index, row));
         format!("Key {new} conflicts with existing key {existing}.")
     }))

@@ -6,11 +6,12 @@
 use smallvec::SmallVec;
 use tarn_format::{RowId, key};
 use tarn_sql::catalog::{Index, IndexMethod, Relation};
+use tarn_sql::expr::{Callee, Expr};
 use tarn_types::{Error, Result, Value, encode_key, quote_identifier};
 
 use super::{about, inverted, show_values};
 use crate::Context;
-use crate::eval::evaluate;
+use crate::eval::evaluate_permitted;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
@@ -32,13 +33,13 @@ pub(super) fn is_exclusive(index: &Index, has_null: bool) -> bool {
 }
 
 pub fn key_values(cx: &Context, index: &Index, row: &[Value]) -> Result<Vec<Value>> {
-    index.keys.iter().map(|key| evaluate(cx, &key.expr, row, &[])).collect()
+    index.keys.iter().map(|key| evaluate_permitted(cx, &key.expr, row, &[])).collect()
 }
 
 pub fn entries(cx: &Context, index: &Index, id: RowId, row: &[Value]) -> Result<SmallVec<[Entry; 1]>> {
     let mut entries = SmallVec::new();
     if let Some(predicate) = &index.predicate
-        && !evaluate(cx, predicate, row, &[])?.is_true()
+        && !evaluate_permitted(cx, predicate, row, &[])?.is_true()
     {
         return Ok(entries);
     }
@@ -56,7 +57,7 @@ pub fn entries(cx: &Context, index: &Index, id: RowId, row: &[Value]) -> Result<
         let value = match part.attribute() {
             Some(attribute) => &row[usize::from(attribute) - 1],
             None => {
-                computed = evaluate(cx, &part.expr, row, &[])?;
+                computed = evaluate_permitted(cx, &part.expr, row, &[])?;
                 &computed
             }
         };
@@ -69,6 +70,21 @@ pub fn entries(cx: &Context, index: &Index, id: RowId, row: &[Value]) -> Result<
     }
     entries.push(Entry { key, unique_bytes });
     Ok(entries)
+}
+
+/// Whoever adds entries must be allowed to call the index's routines. Removing entries needs no such privilege.
+pub fn require_index_routines(cx: &Context, index: &Index) -> Result<()> {
+    let mut routines = Vec::new();
+    for expr in index.keys.iter().filter(|key| key.attribute().is_none()).map(|key| &key.expr).chain(&index.predicate) {
+        expr.each(&mut |part| {
+            if let Expr::Call(call) = part
+                && let Callee::Routine(routine) = call.callee
+            {
+                routines.push(routine);
+            }
+        });
+    }
+    routines.into_iter().try_for_each(|routine| crate::access::require_execute(cx, routine))
 }
 
 /// Whether an update changes a column that a foreign key could refer to.
@@ -92,5 +108,7 @@ pub fn describe_key(cx: &Context, table: &Relation, index: &Index, row: &[Value]
 pub fn unique_violation(cx: &Context, table: &Relation, index: &Index, row: &[Value]) -> Error {
     let error = err!(UNIQUE_VIOLATION, "duplicate key value violates unique constraint \"{}\"", index.name)
         .constraint(&index.name);
-    about(cx, table, error, || format!("Key {} already exists.", describe_key(cx, table, index, row)))
+    about(cx, table, &super::key_columns(index), error, || {
+        format!("Key {} already exists.", describe_key(cx, table, index, row))
+    })
 }

@@ -11,17 +11,18 @@ mod search;
 
 pub use build::{build_index, build_index_from, catch_up_index};
 pub use exclusion::{check_exclusion, find_excluding};
-pub use index::{Entry, changes_keys, describe_key, entries, key_values, unique_violation};
+pub use index::{Entry, changes_keys, describe_key, entries, key_values, require_index_routines, unique_violation};
 pub use inverted::search_inverted;
 pub use partition::{fits_partition, route};
 pub use search::{IndexCursor, Search, search_without_index};
 use tarn_format::row::{RowError, RowReader, RowWriter};
 use tarn_format::{RowId, key};
-use tarn_sql::catalog::{Attribute, Relation};
+use tarn_sql::catalog::{Attribute, Index, Privileges, Relation};
+use tarn_sql::plan::Access;
 use tarn_txn::View;
 use tarn_types::{Error, Record, Result, TypeCatalog, TypeKind, Value, decode_cell, encode_cell};
 
-use crate::Context;
+use crate::{Context, access};
 
 pub fn encode(table: &Relation, row: &[Value], out: &mut Vec<u8>) {
     out.clear();
@@ -156,18 +157,24 @@ pub fn show_values(
     shown.collect::<Vec<_>>().join(", ")
 }
 
-/// Names the table in an error, and adds a detail that shows its data if the role may read that.
-pub fn about(cx: &Context, table: &Relation, error: Error, detail: impl FnOnce() -> String) -> Error {
+/// Whether an error may show the current role what a row holds in these columns.
+pub fn may_show(cx: &Context, table: &Relation, columns: &[Attribute]) -> bool {
+    let reading = Access { relation: table.oid, role: None, privilege: Privileges::SELECT, columns: columns.to_vec() };
+    !access::is_under_policies(cx, table) && access::check(cx, &reading).is_ok()
+}
+
+/// Names the table in an error, and adds a detail that shows these of its columns if the role may read them.
+pub fn about(
+    cx: &Context,
+    table: &Relation,
+    columns: &[Attribute],
+    error: Error,
+    detail: impl FnOnce() -> String,
+) -> Error {
     let error = error.schema(cx.catalog.schema_name(table.schema)).table(&table.name);
-    let (role, columns) = (cx.session.current_role(), table.live_columns().map(|column| column.attribute).collect());
-    let reading = tarn_sql::plan::Access {
-        relation: table.oid,
-        role: None,
-        privilege: tarn_sql::catalog::Privileges::SELECT,
-        columns,
-    };
-    let is_hidden = table.row_security
-        && !crate::access::bypasses_row_security(cx, role)
-        && (table.force_row_security || role != table.owner);
-    if is_hidden || crate::access::check(cx, &reading).is_err() { error } else { error.detail(detail()) }
+    if may_show(cx, table, columns) { error.detail(detail()) } else { error }
+}
+
+fn key_columns(index: &Index) -> Vec<Attribute> {
+    index.keys.iter().flat_map(|key| key.expr.attributes()).collect()
 }

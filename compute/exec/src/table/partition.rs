@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarn_sql::catalog::{PartitionBound, RangeEdge, Relation};
+use tarn_sql::catalog::{PartitionBound, Relation};
 use tarn_types::{Result, Value};
 
 use super::{about, convert_row, show_values};
@@ -13,28 +13,13 @@ fn key_of(cx: &Context, parent: &Relation, row: &[Value]) -> Result<Vec<Value>> 
     parent.partition_key.iter().flat_map(|key| &key.keys).map(|key| evaluate(cx, key, row, &[])).collect()
 }
 
-/// A default partition holds no key of its own.
-fn holds(bound: &PartitionBound, key: &[Value]) -> bool {
-    match bound {
-        PartitionBound::Default => false,
-        PartitionBound::List(values) => values.contains(&key[0]),
-        PartitionBound::Range { from, to } => {
-            let edges = || key.iter().cloned().map(RangeEdge::Value);
-            !key.iter().any(Value::is_null) && edges().ge(from.iter().cloned()) && edges().lt(to.iter().cloned())
-        }
-        PartitionBound::Hash { modulus, remainder } => {
-            tarn_types::partition_hash(key) % u64::from(*modulus) == u64::from(*remainder)
-        }
-    }
-}
-
 /// The direct partition for a row of `parent`.
 pub fn partition_for<'c>(cx: &'c Context, parent: &Relation, row: &[Value]) -> Result<Option<&'c Arc<Relation>>> {
     let (key, mut default) = (key_of(cx, parent, row)?, None);
     for partition in cx.catalog.partitions(parent.oid) {
         match partition.partition_of.as_ref().map(|of| &of.bound) {
             Some(PartitionBound::Default) => default = Some(partition),
-            Some(bound) if holds(bound, &key) => return Ok(Some(partition)),
+            Some(bound) if bound.holds(&key) => return Ok(Some(partition)),
             _ => {}
         }
     }
@@ -48,7 +33,7 @@ pub fn fits_partition(cx: &Context, partition: &Relation, row: &[Value]) -> Resu
     let row = convert_row(partition, parent, row);
     let fits = match &of.bound {
         PartitionBound::Default => partition_for(cx, parent, &row)?.is_none_or(|chosen| chosen.oid == partition.oid),
-        bound => holds(bound, &key_of(cx, parent, &row)?),
+        bound => bound.holds(&key_of(cx, parent, &row)?),
     };
     Ok(fits && fits_partition(cx, parent, &row)?)
 }
@@ -67,7 +52,8 @@ pub fn route<'c>(
             let values =
                 show_values(cx, key_of(cx, table, &row)?.into_iter().zip(key.keys.iter().map(|key| key.ty().oid)));
             let names = names.collect::<Vec<_>>().join(", ");
-            return Err(about(cx, table, error, || {
+            let columns: Vec<_> = key.keys.iter().flat_map(|key| key.attributes()).collect();
+            return Err(about(cx, table, &columns, error, || {
                 format!("Partition key of the failing row contains ({names}) = ({values}).")
             }));
         };

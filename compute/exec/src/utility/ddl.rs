@@ -280,7 +280,10 @@ impl<'s> Ddl<'s> {
     pub fn require_create(&self, schema: Oid) -> Result<()> {
         match self.catalog.object(schema) {
             Some(object) if schema != TEMP_SCHEMA => access::require(self, object, Privileges::CREATE),
-            _ => access::require_on_database(self, Privileges::TEMPORARY),
+            _ => {
+                self.session.refuse_if_restricted("create temporary objects")?;
+                access::require_on_database(self, Privileges::TEMPORARY)
+            }
         }
     }
 

@@ -31,10 +31,10 @@ fn attributes(table: &Relation, names: &[ast::Node]) -> Result<Vec<Attribute>> {
 }
 
 /// The unique index that identifies the referenced row, and the referenced columns in the order written.
-fn referenced_key(table: &Relation, names: &[ast::Node]) -> Result<(Oid, Vec<Attribute>)> {
-    let name = &table.name;
+fn referenced_key(catalog: &Catalog, table: &Relation, names: &[ast::Node]) -> Result<(Oid, Vec<Attribute>)> {
+    let (name, is_valid) = (&table.name, |index: &Index| catalog.is_index_valid(table, index.oid));
     if names.is_empty() {
-        return match table.primary_key() {
+        return match table.primary_key().filter(|(_, index)| is_valid(index)) {
             None => bail!(UNDEFINED_OBJECT, "there is no primary key for referenced table \"{name}\""),
             Some((_, index)) if index.deferrable => {
                 bail!(
@@ -52,7 +52,7 @@ fn referenced_key(table: &Relation, names: &[ast::Node]) -> Result<(Oid, Vec<Att
     let covers =
         |keys: Vec<Attribute>| keys.len() == columns.len() && columns.iter().all(|column| keys.contains(column));
     let fits = |index: &&Index| index.unique && index.predicate.is_none() && index.attributes().is_some_and(covers);
-    match table.indexes.iter().filter(fits).min_by_key(|index| index.deferrable) {
+    match table.indexes.iter().filter(fits).filter(|index| is_valid(index)).min_by_key(|index| index.deferrable) {
         Some(index) if index.deferrable => {
             bail!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -102,7 +102,7 @@ impl Ddl<'_> {
                 "column \"{name}\" referenced in ON DELETE SET action must be part of foreign key"
             );
         }
-        let (index, referenced) = referenced_key(&target, &written.pk_attrs)?;
+        let (index, referenced) = referenced_key(&self.catalog, &target, &written.pk_attrs)?;
         let privilege = Privileges::REFERENCES;
         access::check(self, &Access { relation: target.oid, role: None, privilege, columns: referenced.clone() })?;
         if columns.len() != referenced.len() {

@@ -350,8 +350,8 @@ impl Ddl<'_> {
     }
 
     /// Runs a table's expressions with its owner's privileges, not those of whoever maintains it.
-    pub fn as_owner<T>(&self, table: &Relation, run: impl FnOnce() -> T) -> T {
-        self.session.with_role(table.owner, run)
+    pub fn as_owner<T>(&self, table: &Relation, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.session.restricted(table.owner, run)
     }
 
     pub fn rebuild_index(&mut self, oid: Oid, index: Oid) -> Result<()> {

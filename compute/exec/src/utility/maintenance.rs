@@ -154,14 +154,22 @@ impl Ddl<'_> {
                     break;
                 }
                 access::require(self, &Object::Relation(Arc::clone(&relation)), needed)?;
-                self.lock_with_contents(relation.oid, mode, wait, range.inh)?;
+                self.lock_with_contents(relation.oid, mode, wait, range.inh, needed)?;
             }
         }
         Ok(())
     }
 
-    /// Locks a table with its partitions, or a view with the relations that it reads.
-    fn lock_with_contents(&mut self, first: Oid, mode: LockMode, wait: Wait, recurse: bool) -> Result<()> {
+    /// Locks a table with its partitions, or a view with the relations that it reads, on which its owner must have one
+    /// of the `needed` privileges.
+    fn lock_with_contents(
+        &mut self,
+        first: Oid,
+        mode: LockMode,
+        wait: Wait,
+        recurse: bool,
+        needed: Privileges,
+    ) -> Result<()> {
         let mut relations = indexmap::IndexSet::from([first]);
         let mut visited = 0;
         while let Some(&oid) = relations.get_index(visited) {
@@ -176,10 +184,14 @@ impl Ddl<'_> {
                 .filter(|object| object.as_relation().is_some_and(|r| r.kind == RelationKind::View))
             {
                 let read = view.dependencies().into_iter().filter_map(|found| self.catalog.find_relation(found.on.oid));
-                relations.extend(
-                    read.filter(|read| matches!(read.kind, RelationKind::Table | RelationKind::View))
-                        .map(|read| read.oid),
-                );
+                let is_invoker = view.as_relation().is_some_and(|view| view.flag("security_invoker"));
+                let role = if is_invoker { self.current_role() } else { view.owner };
+                for read in read.filter(|read| matches!(read.kind, RelationKind::Table | RelationKind::View)) {
+                    if !access::held(self, role, read, Securable::Table).privileges.intersects(needed) {
+                        return Err(access::denied(read.noun(), &read.name));
+                    }
+                    relations.insert(read.oid);
+                }
             } else if recurse {
                 relations.extend(self.catalog.partitions(oid).map(|partition| partition.oid));
             }

@@ -301,6 +301,14 @@ impl Ddl<'_> {
         if table.partition_of.as_ref().is_none_or(|of| of.parent != parent.oid) {
             bail!(UNDEFINED_TABLE, "relation \"{}\" is not a partition of relation \"{}\"", table.name, parent.name);
         }
+        let is_default =
+            |table: &Relation| table.partition_of.as_ref().is_some_and(|of| of.bound == PartitionBound::Default);
+        if command.concurrent && self.catalog.partitions(parent.oid).any(|sibling| is_default(sibling)) {
+            bail!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "cannot detach partitions concurrently when a default partition exists"
+            );
+        }
         let inherited = table.triggers.iter().filter(|trigger| trigger.parent.is_some());
         self.drop_quietly(&inherited.map(|trigger| Address::of(trigger.oid)).collect::<Vec<_>>())?;
         for column in table.live_columns().filter(|column| column.identity.is_some()) {

@@ -110,6 +110,11 @@ impl Ddl<'_> {
                 BOOTSTRAP_ROLE,
                 Terms { admin: Some(true), inherit: Some(false), set: Some(false) },
             )?;
+            let wanted = self.session.setting("createrole_self_grant").unwrap_or_default().to_lowercase();
+            let [inherit, set] = ["inherit", "set"].map(|option| wanted.split(',').any(|word| word.trim() == option));
+            if inherit || set {
+                self.add_member(oid, creator, creator, Terms { admin: None, inherit: Some(inherit), set: Some(set) })?;
+            }
         }
         for group in nodes!(RoleSpec, options.items("addroleto")) {
             let group = self.role(group)?;
@@ -135,7 +140,7 @@ impl Ddl<'_> {
             let grantor = self.membership_grantor(role.oid, "alter")?;
             return nodes!(RoleSpec, options.items("rolemembers")).try_for_each(|member| match statement.action {
                 1 => self.add_member(role.oid, self.role(member)?, grantor, Terms::default()),
-                _ => self.remove_member(role.oid, self.role(member)?, grantor, None),
+                _ => self.remove_member(role.oid, self.role(member)?, grantor, None, false),
             });
         }
         let sets_own_password = role.oid == self.current_role() && options.names().all(|name| name == "password");
@@ -268,6 +273,7 @@ impl Ddl<'_> {
                         self.role(member)?,
                         grantor,
                         (!statement.opt.is_empty()).then_some(terms),
+                        statement.behavior() == ast::DropBehavior::DropCascade,
                     )?,
                 }
             }
@@ -299,8 +305,8 @@ impl Ddl<'_> {
         self.session.change_tenant(Change::AlterRole(member))
     }
 
-    /// Ends a membership, or with `terms` takes away only those options.
-    fn remove_member(&self, group: Oid, member: Oid, grantor: Oid, terms: Option<Terms>) -> Result<()> {
+    /// Ends a membership, or with `terms` takes away only those options. What the member granted goes with its right to.
+    fn remove_member(&self, group: Oid, member: Oid, grantor: Oid, terms: Option<Terms>, cascade: bool) -> Result<()> {
         let mut member = self.stored_role(member)?;
         let Some(old) = member.member_of.extract_if(.., |old| (old.role, old.grantor) == (group, grantor)).last()
         else {
@@ -313,7 +319,23 @@ impl Ddl<'_> {
             return Ok(());
         };
         member.member_of.extend(terms.map(|terms| terms.applied_to(&old)));
-        self.session.change_tenant(Change::AlterRole(member))
+        let is_deposed = old.admin && !member.member_of.iter().any(|kept| kept.role == group && kept.admin);
+        let deposed = member.oid;
+        self.session.change_tenant(Change::AlterRole(member))?;
+        while is_deposed && let Some(dependent) = self.admitted_by(deposed, group) {
+            if !cascade {
+                return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "dependent privileges exist")
+                    .hint("Use CASCADE to revoke them too."));
+            }
+            self.remove_member(group, dependent, deposed, None, true)?;
+        }
+        Ok(())
+    }
+
+    /// Some role whose membership in the group was granted by `grantor`.
+    fn admitted_by(&self, grantor: Oid, group: Oid) -> Option<Oid> {
+        let is_granted = |grant: &Membership| grant.grantor == grantor && grant.role == group;
+        self.session.tenant().roles.values().find(|role| role.member_of.iter().any(is_granted)).map(|role| role.oid)
     }
 }
 

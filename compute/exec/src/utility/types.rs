@@ -118,6 +118,11 @@ impl Ddl<'_> {
                 Object::Relation(relation) => {
                     let relation = Arc::make_mut(relation);
                     relation.columns.iter_mut().for_each(|column| relabel(&mut column.missing, renamed));
+                    relation
+                        .partition_of
+                        .iter_mut()
+                        .flat_map(|of| of.bound.values_mut())
+                        .for_each(|value| relabel(value, renamed));
                     relation.view.iter_mut().for_each(|view| view.query.tree.walk_exprs(in_expr));
                     relation.expressions_mut().for_each(|expr| expr.walk_exprs(in_expr));
                 }

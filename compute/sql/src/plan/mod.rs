@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 pub use modify::*;
-pub use prune::{KeyTest, bound_order};
+pub use prune::{KeyTest, WantedKeys, bound_order};
 pub use slots::SlotSet;
 use tarn_types::Oid;
 
@@ -152,7 +152,7 @@ pub enum Op {
     Prune {
         input: Node,
         partition: Arc<Relation>,
-        tests: Vec<KeyTest>,
+        tests: Vec<Vec<KeyTest>>,
     },
     Project {
         input: Node,

@@ -1,13 +1,18 @@
-//! Decides from a partition's bound whether it can hold rows with some key.
+//! Decides from a partition's bound whether it can hold the rows that a statement wants.
+//!
+//! Every answer errs towards reading the partition: its rows are still tested against the statement's conditions.
 
 use std::cmp::Ordering;
 
 use tarn_types::{Comparison, Value};
 
 use super::Probe;
-use crate::catalog::{PartitionBound, RangeEdge, Relation};
+use crate::catalog::{Catalog, PartitionBound, RangeEdge, Relation};
 
-/// A condition on the first column of a partition key: it compares so with one of the probe's values.
+/// Lists of values for several key columns multiply. Past this many keys, the later columns are left open.
+const MAX_COMBINED_KEYS: usize = 1000;
+
+/// A condition on a key: it compares so with one of the probe's values.
 #[derive(Clone, Debug)]
 pub struct KeyTest {
     pub comparison: Comparison,
@@ -26,29 +31,147 @@ impl KeyTest {
             Probe::Subplan(_) => None,
         }
     }
+}
 
-    /// False only if no row of the partition passes the test with these values.
-    pub fn admits(&self, partition: &Relation, values: &[&Value]) -> bool {
-        let admits = |value: &&Value| match partition.partition_of.as_ref().map(|of| &of.bound) {
-            Some(PartitionBound::List(listed)) => listed.iter().any(|key| self.comparison.holds(key.cmp(value))),
-            Some(PartitionBound::Range { from, to }) => {
-                let edge = RangeEdge::Value((*value).clone());
-                // With further key columns, the first can equal the upper bound.
-                let (from_below, to_above) = (from[0] <= edge, edge < to[0] || to.len() > 1 && edge == to[0]);
-                match self.comparison {
-                    Comparison::Less => from[0] < edge,
-                    Comparison::LessOrEqual => from_below,
-                    Comparison::Greater | Comparison::GreaterOrEqual => to_above,
-                    Comparison::Equal => from_below && to_above,
-                    Comparison::NotEqual => true,
+/// The keys that may pass some tests.
+pub struct WantedKeys(Vec<Span>);
+
+enum Span {
+    Key(Vec<Value>),
+    /// From `lower` to `upper`. Each has an edge more than the key has columns, which puts it just before or after
+    /// the keys that equal it.
+    Between {
+        lower: Vec<RangeEdge>,
+        upper: Vec<RangeEdge>,
+        may_hold_null: bool,
+    },
+}
+
+impl WantedKeys {
+    /// Takes, for each column of the key, the comparisons that it must pass with one of some values.
+    pub fn new(columns: &[Vec<(Comparison, Vec<Value>)>]) -> Self {
+        let mut prefixes = vec![Vec::new()];
+        for (position, tests) in columns.iter().enumerate() {
+            let equal = tests.iter().filter(|test| test.0 == Comparison::Equal).min_by_key(|test| test.1.len());
+            match equal.filter(|test| position == 0 || test.1.len() * prefixes.len() <= MAX_COMBINED_KEYS) {
+                _ if tests.iter().any(|test| test.1.is_empty()) => return Self(Vec::new()),
+                Some((_, values)) => {
+                    let longer = |prefix: &Vec<Value>, value: &Value| prefix.iter().chain([value]).cloned().collect();
+                    prefixes = prefixes.iter().flat_map(|p| values.iter().map(move |value| longer(p, value))).collect();
                 }
+                None => return Self(prefixes.iter().map(|prefix| between(prefix, tests, columns.len())).collect()),
             }
-            Some(PartitionBound::Hash { modulus, remainder }) if self.comparison == Comparison::Equal => {
-                tarn_types::partition_hash(std::slice::from_ref(value)) % u64::from(*modulus) == u64::from(*remainder)
+        }
+        Self(prefixes.into_iter().map(Span::Key).collect())
+    }
+
+    /// False only if the partition holds none of them.
+    pub fn may_be_in(&self, catalog: &Catalog, partition: &Relation) -> bool {
+        let Some(of) = &partition.partition_of else { return true };
+        if of.bound != PartitionBound::Default {
+            return self.0.iter().any(|span| span.meets(&of.bound));
+        }
+        let mut siblings: Vec<_> = catalog.partitions(of.parent).collect();
+        siblings.sort_by(|a, b| bound_order(a, b));
+        let bounds = || siblings.iter().filter_map(|sibling| Some(&sibling.partition_of.as_ref()?.bound));
+        !self.0.iter().all(|span| span.is_covered(bounds()))
+    }
+}
+
+/// The keys that start with `prefix` and whose next column passes the tests.
+fn between(prefix: &[Value], tests: &[(Comparison, Vec<Value>)], width: usize) -> Span {
+    use RangeEdge::{Max, Min};
+    let edges = |value: Option<&Value>, rest: RangeEdge| {
+        let mut edges: Vec<_> = prefix.iter().chain(value).cloned().map(RangeEdge::Value).collect();
+        edges.resize(width + 1, rest);
+        edges
+    };
+    let (mut lower, mut upper, mut is_tested) = (edges(None, Min), edges(None, Max), false);
+    for (comparison, values) in tests {
+        match comparison {
+            Comparison::Greater => lower = lower.max(edges(values.first(), Max)),
+            Comparison::GreaterOrEqual => lower = lower.max(edges(values.first(), Min)),
+            Comparison::Less => upper = upper.min(edges(values.first(), Min)),
+            Comparison::LessOrEqual => upper = upper.min(edges(values.first(), Max)),
+            Comparison::Equal | Comparison::NotEqual => continue,
+        }
+        is_tested = true;
+    }
+    let may_hold_null = !is_tested || prefix.len() + 1 < width || prefix.iter().any(Value::is_null);
+    Span::Between { lower, upper, may_hold_null }
+}
+
+/// Orders the place just before a key against one end of a span.
+fn before(key: &[RangeEdge], end: &[RangeEdge]) -> Ordering {
+    key.iter().chain([&RangeEdge::Min]).cmp(end)
+}
+
+impl Span {
+    fn meets(&self, bound: &PartitionBound) -> bool {
+        match (self, bound) {
+            (Self::Key(key), bound) => bound.holds(key),
+            (Self::Between { lower, upper, .. }, PartitionBound::Range { from, to }) => {
+                before(from, upper).is_lt() && before(to, lower).is_gt()
             }
-            _ => true,
-        };
-        values.iter().any(admits)
+            (Self::Between { lower, upper, may_hold_null }, PartitionBound::List(values)) => {
+                values.iter().any(|value| {
+                    let key = [RangeEdge::Value(value.clone())];
+                    if value.is_null() {
+                        *may_hold_null
+                    } else {
+                        before(&key, upper).is_lt() && before(&key, lower).is_ge()
+                    }
+                })
+            }
+            (Self::Between { .. }, _) => true,
+        }
+    }
+
+    /// Whether the bounds, which come in order, leave nothing of the span to a default partition.
+    fn is_covered<'b>(&self, mut bounds: impl Iterator<Item = &'b PartitionBound>) -> bool {
+        match self {
+            Self::Key(key) => bounds.any(|bound| bound.holds(key)),
+            Self::Between { may_hold_null: true, .. } => false,
+            Self::Between { lower, upper, .. } => {
+                let mut reached = lower.clone();
+                for bound in bounds {
+                    if let PartitionBound::Range { from, to } = bound
+                        && before(from, &reached).is_le()
+                    {
+                        reached = reached.max([to.as_slice(), &[RangeEdge::Min]].concat());
+                    }
+                }
+                reached >= *upper
+            }
+        }
+    }
+}
+
+impl PartitionBound {
+    /// A default partition holds no key of its own.
+    pub fn holds(&self, key: &[Value]) -> bool {
+        match self {
+            Self::Default => false,
+            Self::List(values) => values.contains(&key[0]),
+            Self::Range { from, to } => {
+                let edges = || key.iter().cloned().map(RangeEdge::Value);
+                !key.iter().any(Value::is_null) && edges().ge(from.iter().cloned()) && edges().lt(to.iter().cloned())
+            }
+            Self::Hash { modulus, remainder } => {
+                tarn_types::partition_hash(key) % u64::from(*modulus) == u64::from(*remainder)
+            }
+        }
+    }
+
+    pub fn values_mut(&mut self) -> Vec<&mut Value> {
+        match self {
+            Self::List(values) => values.iter_mut().collect(),
+            Self::Range { from, to } => {
+                let edges = from.iter_mut().chain(to);
+                edges.filter_map(|edge| if let RangeEdge::Value(value) = edge { Some(value) } else { None }).collect()
+            }
+            Self::Default | Self::Hash { .. } => Vec::new(),
+        }
     }
 }
 

@@ -61,7 +61,7 @@ impl Planner<'_> {
             }
             Op::Filter { input, condition } => over(input, self.reads(condition)),
             Op::Prune { input, tests, .. } => {
-                over(input, self.reads_all(tests.iter().filter_map(|test| test.probe.expr())))
+                over(input, self.reads_all(tests.iter().flatten().filter_map(|test| test.probe.expr())))
             }
             Op::Unique { input, keys } => over(input, self.reads_all(keys.iter())),
             Op::Limit { input, offset, limit, ties } => {

@@ -110,7 +110,7 @@ impl Planner<'_> {
 
     fn arbiters(&self, arbiter: Arbiter, row: &RowSlots, own: &SlotSet) -> Result<Vec<Oid>> {
         let table = &row.table;
-        let unique = table.indexes.iter().filter(|index| index.unique);
+        let unique = table.indexes.iter().filter(|index| index.unique && self.catalog.is_index_valid(table, index.oid));
         let found: Vec<&Index> = match arbiter {
             Arbiter::Any => unique.chain(table.indexes.iter().filter(|index| !index.exclusions.is_empty())).collect(),
             Arbiter::Constraint(name) => {

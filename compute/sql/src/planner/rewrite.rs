@@ -149,8 +149,10 @@ impl Planner<'_> {
     pub(super) fn columns_read(&self, source: &Source) -> Option<Vec<Attribute>> {
         let used = &self.state.used;
         let read = source.columns.iter().filter(|column| used.contains(source.row) || used.contains(column.slot));
-        let columns: Vec<Attribute> = read.filter_map(|column| Some(column.origin?.1)).collect();
-        (!columns.is_empty() || used.contains(source.row_id()) || used.contains(source.table_oid())).then_some(columns)
+        let mut columns: Vec<Attribute> = read.filter_map(|column| Some(column.origin?.1)).collect();
+        // A system column needs the privilege on the whole row.
+        columns.extend((used.contains(source.row_id()) || used.contains(source.table_oid())).then_some(0));
+        (!columns.is_empty()).then_some(columns)
     }
 
     /// Makes the source list today's columns: a stored query may be older than some.

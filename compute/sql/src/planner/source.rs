@@ -10,10 +10,10 @@ use super::access::Wanted;
 use super::properties::{provided_by, substitute};
 use super::pull_up::whole_row;
 use super::query::{ROWS_PER_SET, project};
-use super::restriction::{Limit, over_slots};
-use crate::catalog::{PartitionStrategy, Relation};
+use super::restriction::over_slots;
+use crate::catalog::Relation;
 use crate::expr::{Expr, Slot};
-use crate::plan::{HashJoin, JoinSide, Node, Op, RowSlots, SlotSet, TableUse};
+use crate::plan::{HashJoin, JoinSide, KeyTest, Node, Op, RowSlots, SlotSet, TableUse, WantedKeys};
 use crate::query::*;
 
 /// A condition grows with each query that it is pushed into, which must not go on without bound.
@@ -258,15 +258,16 @@ impl Planner<'_> {
                 .extend(row.columns.iter().map(|(attribute, slot)| (*slot, (row.table.clone(), *attribute))));
             return self.scan(source, row, self.whole_row(source), conditions, wanted);
         };
-        let first_key = over_slots(&key.keys[0], &row);
         let restrictions = self.restrictions(conditions, &provided_by(source));
-        let limits: Vec<Limit> = restrictions
-            .into_iter()
-            .filter(|found| found.key == first_key.unlabelled())
-            .map(|found| found.limit)
-            .collect();
-        let is_testable = key.strategy != PartitionStrategy::Hash || key.keys.len() == 1;
-        let tests: Vec<_> = limits.iter().filter(|_| is_testable).filter_map(Limit::as_test).collect();
+        let tests_of = |column: &Expr| {
+            let column = over_slots(column, &row);
+            let own = restrictions.iter().filter(|found| found.key == column.unlabelled());
+            own.filter_map(|found| found.limit.as_test()).collect::<Vec<_>>()
+        };
+        let tests: Vec<_> = key.keys.iter().map(tests_of).collect();
+        let known = |test: &KeyTest| Some((test.comparison, test.constants()?.into_iter().cloned().collect()));
+        let keys = WantedKeys::new(&tests.iter().map(|own| own.iter().filter_map(known).collect()).collect::<Vec<_>>());
+        let is_settled = tests.iter().flatten().all(|test| test.constants().is_some());
         let mut partitions: Vec<&Arc<Relation>> = self.catalog.partitions(row.table.oid).collect();
         partitions.sort_by(|a, b| crate::plan::bound_order(a, b));
         let usage =
@@ -274,8 +275,7 @@ impl Planner<'_> {
         let mut parts = Vec::new();
         for partition in partitions {
             self.env.check_interrupts()?;
-            let (known, later): (Vec<_>, Vec<_>) = tests.iter().cloned().partition(|test| test.constants().is_some());
-            if known.iter().any(|test| !test.admits(partition, &test.constants().unwrap_or_default())) {
+            if !keys.may_be_in(self.catalog, partition) {
                 continue;
             }
             self.state.requirements.locks.push((partition.oid, usage.unwrap_or(TableUse::Read)));
@@ -288,9 +288,12 @@ impl Planner<'_> {
                 let first = Op::Limit { input: part.node, offset: None, limit: wanted.limit.clone(), ties: Vec::new() };
                 part.node = Node::new(first, rows, cost);
             }
-            if !later.is_empty() {
-                part.node =
-                    part.node.under(0.0, |input| Op::Prune { input, partition: partition.clone(), tests: later });
+            if !is_settled {
+                part.node = part.node.under(0.0, |input| Op::Prune {
+                    input,
+                    partition: partition.clone(),
+                    tests: tests.clone(),
+                });
             }
             parts.push(part);
         }

@@ -44,15 +44,17 @@ impl<'a> Planner<'a> {
         };
         let mut change = Change { target: RowSlots::of(&modify.target, relation), written, checks: Vec::new() };
         let (mut cascades, depth) = (false, self.state.expanding.len());
-        let mut reads = self.require_for_change(modify, relation, role);
+        self.note_arbiter(modify, relation);
+        let reads = modify.actions.iter().any(|action| action.command == Command::Select)
+            || rows_of(modify).into_iter().any(|source| self.columns_read(source).is_some());
+        self.require_for_change(modify, relation, role, reads);
         while relation.kind == RelationKind::View && !has_instead_triggers(modify, relation)? {
             self.fill_defaults(modify, relation, false)?;
             self.expanding(relation, |_| Ok(()))?;
             self.state.expanding.push(relation.oid);
             role = role_inside(relation);
             relation = self.descend(modify, &mut change, relation, &mut cascades)?;
-            self.require_for_change(modify, relation, role);
-            reads = true;
+            self.require_for_change(modify, relation, role, reads);
         }
         self.state.expanding.truncate(depth);
         self.fill_defaults(modify, relation, true)?;
@@ -76,8 +78,17 @@ impl<'a> Planner<'a> {
         copy
     }
 
-    /// Notes the lock and the privileges, and tells whether the change reads the relation's columns.
-    fn require_for_change(&mut self, modify: &mut Modify, relation: &Relation, role: Role) -> bool {
+    /// Naming a constraint in ON CONFLICT reads its columns, as listing them does.
+    fn note_arbiter(&mut self, modify: &Modify, relation: &Relation) {
+        let Some(OnConflict { arbiter: Arbiter::Constraint(name), .. }) = &modify.on_conflict else { return };
+        let index = relation.constraint_named(name).and_then(|constraint| relation.index(constraint.index()?));
+        let attributes = index.iter().flat_map(|index| &index.keys).flat_map(|key| key.expr.attributes());
+        self.state.used.extend(attributes.filter_map(|attribute| Some(modify.target.attribute(attribute)?.slot)));
+    }
+
+    /// Notes the lock and the privileges. `reads` is whether the statement itself reads its target: what only a view's
+    /// own condition reads needs no privilege.
+    fn require_for_change(&mut self, modify: &mut Modify, relation: &Relation, role: Role, reads: bool) {
         self.state.requirements.locks.push((relation.oid, TableUse::Write));
         for action in modify.actions.iter().chain(modify.on_conflict.iter().flat_map(|conflict| &conflict.update)) {
             let columns = action.assignments.iter().map(|assignment| assignment.0).collect();
@@ -88,9 +99,11 @@ impl<'a> Planner<'a> {
                 Command::Select | Command::Merge => {}
             }
         }
-        let read =
-            rows_of(modify).into_iter().filter_map(|source| self.columns_read(source)).reduce(|a, b| [a, b].concat());
-        read.map(|columns| self.require(relation, role, Privileges::SELECT, columns)).is_some()
+        if reads {
+            let columns =
+                rows_of(modify).into_iter().filter_map(|source| self.columns_read(source)).flatten().collect();
+            self.require(relation, role, Privileges::SELECT, columns);
+        }
     }
 
     /// Makes the change one of the relation under a view, and returns that relation.
