@@ -15,15 +15,7 @@ fn key_of(cx: &Context, parent: &Relation, row: &[Value]) -> Result<Vec<Value>> 
 
 /// The direct partition for a row of `parent`.
 pub fn partition_for<'c>(cx: &'c Context, parent: &Relation, row: &[Value]) -> Result<Option<&'c Arc<Relation>>> {
-    let (key, mut default) = (key_of(cx, parent, row)?, None);
-    for partition in cx.catalog.partitions(parent.oid) {
-        match partition.partition_of.as_ref().map(|of| &of.bound) {
-            Some(PartitionBound::Default) => default = Some(partition),
-            Some(bound) if bound.holds(&key) => return Ok(Some(partition)),
-            _ => {}
-        }
-    }
-    Ok(default)
+    Ok(cx.catalog.partition_for_key(parent.oid, &key_of(cx, parent, row)?))
 }
 
 /// Whether a row of a partition satisfies its bound, and those of its ancestors.

@@ -5,6 +5,7 @@
 //! defaults, but none is renamed.
 
 mod acl;
+mod directory;
 mod lookup;
 mod part;
 mod references;
@@ -151,6 +152,8 @@ pub struct Catalog {
     types: Map<Oid, Arc<TypeInfo>>,
     /// For any oid: the objects that mention it.
     dependents: Map<Oid, imbl::OrdSet<Oid>>,
+    /// For each table that has had a partition.
+    directories: Map<Oid, directory::LazyDirectory>,
 }
 
 impl Catalog {
@@ -163,6 +166,10 @@ impl Catalog {
     pub fn set(&mut self, oid: Oid, object: Option<Object>) {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
+        let versions = [self.objects.get(&oid), object.as_ref()];
+        for of in versions.into_iter().filter_map(|version| version?.as_relation()?.partition_of.as_ref()) {
+            self.directories.insert(of.parent, Arc::default());
+        }
         if let Some(old) = self.objects.remove(&oid) {
             self.unindex(&old);
         }

@@ -10,6 +10,7 @@ mod load;
 mod pages;
 mod prune;
 mod read;
+mod voids;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub(crate) use pages::PageCache;
 pub(crate) use read::CommittedScan;
 
 use self::pages::{Page, Pages};
+use self::voids::Voids;
 use crate::runs::OpenRun;
 use crate::span::{Key, Span};
 
@@ -49,6 +51,7 @@ struct Layers {
     runs_pruned_through: Lsn,
     last_written: Lsn,
     pages: Pages,
+    voids: Voids,
     /// How many point reads have gone to the base.
     misses: AtomicU32,
 }
@@ -77,6 +80,7 @@ impl Committed {
             run.mark_logged();
             self.with_storage(key::storage(&run.span.start), |storage| {
                 let mut layers = storage.write();
+                layers.voids.note_run(&run.span);
                 layers.runs.push(Arc::new(CommittedRun { lsn, run }));
                 layers.last_written = lsn;
             });
@@ -99,6 +103,9 @@ impl Committed {
                 while let Some((key, value)) = writes.next_if(|(key, _)| key::storage(key) == id) {
                     let version = Version { lsn, value: value.map(|value| record.bytes().slice_ref(value)) };
                     added_bytes += version.size_bytes(key);
+                    if value.is_some() {
+                        layers.voids.note_put(key);
+                    }
                     layers.versions.entry(Key::from_slice(key)).or_default().push(version);
                 }
             });
@@ -113,13 +120,7 @@ impl Committed {
 
     /// Whether any commit after `lsn`, visible yet or not, may have written within `span`.
     pub fn changed_after(&self, lsn: Lsn, span: &Span) -> bool {
-        self.with_storage(key::storage(&span.start), |storage| {
-            let layers = storage.read();
-            let is_later = |versions: &[Version]| versions.last().is_some_and(|version| version.lsn > lsn);
-            layers.last_written > lsn
-                && (layers.runs.iter().any(|committed| committed.lsn > lsn && committed.run.span.overlaps(span))
-                    || layers.versions.range::<[u8], _>(span.bounds()).any(|(_, versions)| is_later(versions)))
-        })
+        self.with_storage(key::storage(&span.start), |storage| storage.read().changed_after(lsn, span))
     }
 
     /// The keys that commits after `lsn` have written, unless one of those commits has runs.
@@ -152,6 +153,7 @@ impl Committed {
                 runs_pruned_through: Lsn(0),
                 last_written: Lsn(0),
                 pages: Pages::new(self.cache.clone()),
+                voids: Voids::default(),
                 misses: AtomicU32::new(0),
             }));
             self.cache.register(&storage);
@@ -159,6 +161,15 @@ impl Committed {
         };
         let storage = self.storages.write().entry(id).or_insert_with(create).clone();
         action(&storage)
+    }
+}
+
+impl Layers {
+    fn changed_after(&self, lsn: Lsn, span: &Span) -> bool {
+        let is_later = |versions: &[Version]| versions.last().is_some_and(|version| version.lsn > lsn);
+        self.last_written > lsn
+            && (self.runs.iter().any(|committed| committed.lsn > lsn && committed.run.span.overlaps(span))
+                || self.versions.range::<[u8], _>(span.bounds()).any(|(_, versions)| is_later(versions)))
     }
 }
 

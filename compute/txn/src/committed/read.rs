@@ -17,6 +17,9 @@ use crate::span::{Batch, Rank, Span, scan_order, step};
 use crate::{Database, Error, MAX_KEY_BYTES, Result};
 
 const LARGEST_LOAD_ENTRIES: usize = 2048;
+/// A scan notes a void once it has passed this many deletions in a row. An empty page counts as a few.
+const DELETIONS_PER_VOID: usize = 64;
+const DELETIONS_PER_FILL: usize = 8;
 
 /// What the delta knows of a key: `None` if nothing, `Some(None)` if it was deleted.
 type Found = Option<Option<Bytes>>;
@@ -127,6 +130,8 @@ pub(crate) struct CommittedScan {
     /// The last pages read from the base, which the cache may have declined.
     loaded: Vec<Page>,
     load_entries: usize,
+    /// What it has passed since the last key or void, and how many deletions that held.
+    passed: Option<(Span, usize)>,
 }
 
 impl CommittedScan {
@@ -135,7 +140,7 @@ impl CommittedScan {
         let is_read =
             |committed: &&Arc<CommittedRun>| committed.lsn <= snapshot.lsn && committed.run.span.overlaps(span);
         let runs = storage.read().runs.iter().filter(is_read).cloned().collect();
-        Self { storage, runs, loaded: Vec::new(), load_entries: NEIGHBOURHOOD_ENTRIES }
+        Self { storage, runs, loaded: Vec::new(), load_entries: NEIGHBOURHOOD_ENTRIES, passed: None }
     }
 
     pub fn runs(&self) -> impl Iterator<Item = (Arc<OpenRun>, Rank)> {
@@ -144,6 +149,55 @@ impl CommittedScan {
 
     /// Copies the entries at the front of `remaining`, and returns the part of it that they cover.
     pub fn fill(
+        &mut self,
+        database: &Database,
+        snapshot: &Snapshot,
+        batch: &mut Batch,
+        remaining: &Span,
+        direction: Direction,
+        max_entries: usize,
+    ) -> Result<Span> {
+        // Deletions must reach the cursor if they may hide a run's keys.
+        if !self.runs.is_empty() {
+            return self.read(database, snapshot, batch, remaining, direction, max_entries);
+        }
+        if let Some(void) = self.storage.read().voids.at_front_of(remaining, direction, snapshot.lsn) {
+            self.passed = None;
+            return snapshot.check().map(|()| void);
+        }
+        let covered = self.read(database, snapshot, batch, remaining, direction, max_entries)?;
+        self.note_deletions(snapshot, batch, &covered, direction);
+        Ok(covered)
+    }
+
+    /// Adds the deletions at the front of a batch to those already passed, and notes a void if they are many.
+    fn note_deletions(&mut self, snapshot: &Snapshot, batch: &Batch, covered: &Span, direction: Direction) {
+        let deletions = (0..batch.len()).take_while(|position| batch.value(*position).is_none()).count();
+        let has_key = deletions < batch.len();
+        let earlier = self.passed.take();
+        if has_key && deletions == 0 {
+            return;
+        }
+        let (mut span, mut count) = (covered.clone(), deletions + DELETIONS_PER_FILL);
+        if has_key {
+            span.stop_after(batch.key(deletions - 1), direction);
+        }
+        if let Some((earlier, earlier_count)) = earlier {
+            span = Span { start: span.start.min(earlier.start), end: span.end.max(earlier.end) };
+            count += earlier_count;
+        }
+        if count < DELETIONS_PER_VOID {
+            self.passed = (!has_key).then_some((span, count));
+            return;
+        }
+        let mut layers = self.storage.write();
+        // While the snapshot is valid, the delta has every write after it.
+        if snapshot.check().is_ok() && !layers.changed_after(snapshot.lsn, &span) {
+            layers.voids.add(span, snapshot.lsn);
+        }
+    }
+
+    fn read(
         &mut self,
         database: &Database,
         snapshot: &Snapshot,

@@ -119,6 +119,26 @@ fn serializable_stops_write_skew_through_a_scanned_range_but_never_a_reader() {
 }
 
 #[test]
+fn a_scan_that_skips_deleted_keys_still_sees_those_of_its_snapshot() {
+    let node = Node::new(Limits::default());
+    let database = node.open();
+    let row = table_with_rows(&database, 1000);
+    let view = || begin(&database, 1, Isolation::RepeatableRead).view().unwrap();
+    let first = |view: &View| view.scan_all(key::storage(&row(1))).next().unwrap().unwrap().0.to_vec();
+    let whole = view();
+    commit(&database, |transaction| (1..900).for_each(|number| transaction.delete(&row(number)).unwrap()));
+    let drained = view();
+    commit(&database, |transaction| transaction.put(&row(700), b"new").unwrap());
+    assert_eq!(first(&drained), row(900));
+    let refilled = view();
+    assert_eq!(first(&refilled), row(700));
+    commit(&database, |transaction| transaction.put(&row(30), b"new").unwrap());
+    for _ in 0..2 {
+        assert_eq!([&view(), &refilled, &drained, &whole].map(first), [30, 700, 900, 1].map(row));
+    }
+}
+
+#[test]
 fn a_snapshot_that_holds_back_too_much_delta_expires() {
     let node = Node::new(Limits { delta_bytes: 64 << 10, ..Limits::default() });
     let database = node.open();

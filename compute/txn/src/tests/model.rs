@@ -106,9 +106,10 @@ impl World {
     fn write(&mut self, transaction: &Transaction, map: &mut BTreeMap<Vec<u8>, Vec<u8>>) {
         let (storage, first) = (self.storage(), self.random.random_range(0..KEYS));
         let (ascends, count) = (self.random.random(), [1, 10, 400][self.random.random_range(0..3)]);
+        let deletes_all = self.random.random_ratio(1, 4);
         for number in first..first + count {
             let key = if ascends { key::join(storage, &number.to_be_bytes()) } else { self.key(storage) };
-            if self.random.random_ratio(1, 4) {
+            if deletes_all || self.random.random_ratio(1, 4) {
                 transaction.delete(&key).unwrap();
                 map.remove(&key);
             } else {
