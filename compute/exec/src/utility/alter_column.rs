@@ -26,6 +26,15 @@ impl Ddl<'_> {
         Ok(family.iter().take(if recurse { usize::MAX } else { 1 }).map(|member| member.oid).collect())
     }
 
+    /// A change that reaches partitions needs their owner too.
+    pub fn require_owner_of_partitions(&self, table: Oid, recurse: bool) -> Result<()> {
+        let members = self.members(table, recurse)?;
+        members
+            .iter()
+            .filter_map(|oid| self.catalog.object(*oid))
+            .try_for_each(|member| self.require_changeable(member))
+    }
+
     /// Refuses a change to the set of columns that would make a partition differ from its parent.
     pub fn require_whole_family(&self, table: &Relation, change: &str, recurse: bool) -> Result<()> {
         if table.partition_of.is_some() {
@@ -98,6 +107,7 @@ impl Ddl<'_> {
         let value = column_default(&self.catalog, column);
         if column.generated.is_none() && !is_domain && volatility(&value, &self.catalog) != Volatility::Volatile {
             let missing = eval::evaluate(self, &value, &[], &[])?;
+            self.filled_columns.extend(missing.non_null().map(|_| (old.oid, attribute)));
             return self.edit(old.oid, |table| table.column_mut(attribute).missing = missing);
         }
         self.recompute(old, column.position(), &value)

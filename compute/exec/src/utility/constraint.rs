@@ -3,6 +3,7 @@
 use tarn_sql::ast::{self, ConstrType, NodeExt};
 use tarn_sql::bind::{Binder, Clause};
 use tarn_sql::catalog::*;
+use tarn_sql::expr::{Expr, Test};
 use tarn_txn::LockMode;
 use tarn_types::{Error, Oid, Result, Value};
 
@@ -211,9 +212,24 @@ impl Ddl<'_> {
         table::each_row(self, &self.transaction.latest()?, table, &mut |_, row| visit(row))
     }
 
+    /// Migrations count on both cases to avoid reading a large table under an exclusive lock.
+    fn is_known_not_null(&self, table: &Relation, attribute: Attribute) -> bool {
+        let column = Expr::Attribute(attribute, table.column(attribute).ty);
+        let proves = |term: &Expr| matches!(term, Expr::Test(tested, Test::NotNull) if **tested == column);
+        self.filled_columns.contains(&(table.oid, attribute))
+            || table.constraints.iter().filter(|check| check.validated && check.enforced).any(|check| {
+                match &check.kind {
+                    ConstraintKind::Check(Expr::And(terms)) => terms.iter().any(proves),
+                    ConstraintKind::Check(term) => proves(term),
+                    _ => false,
+                }
+            })
+    }
+
     pub fn check_rows(&self, table: &Relation, constraint: &Constraint) -> Result<()> {
         let about = |error: Error| error.schema(self.catalog.schema_name(table.schema)).table(&table.name);
         match &constraint.kind {
+            ConstraintKind::NotNull(attribute) if self.is_known_not_null(table, *attribute) => Ok(()),
             ConstraintKind::NotNull(attribute) => self.scan(table, &mut |row| {
                 let column = table.column(*attribute);
                 if row[column.position()].is_null() {

@@ -17,6 +17,8 @@ use crate::{access, store};
 /// A statement in progress. Its context always shows the changes made so far.
 pub struct Ddl<'s> {
     pub cx: Context<'s>,
+    /// The columns that this statement has added with one value, not NULL, for all rows.
+    pub filled_columns: Vec<(Oid, Attribute)>,
 }
 
 impl<'s> std::ops::Deref for Ddl<'s> {
@@ -46,7 +48,7 @@ pub fn name_taken(namespace: Namespace, name: &str) -> Error {
 
 impl<'s> Ddl<'s> {
     pub fn new(session: &'s Session) -> Result<Self> {
-        Ok(Self { cx: Context::new(session)? })
+        Ok(Self { filled_columns: Vec::new(), cx: Context::new(session)? })
     }
 
     pub fn refresh(&mut self) -> Result<()> {
