@@ -59,6 +59,8 @@ impl StorageId {
     pub const CATALOG: Self = Self(1);
     pub const SEQUENCES: Self = Self(2);
     pub const COUNTERS: Self = Self(3);
+    /// One [`TableLayout`](crate::TableLayout) for each stored table.
+    pub const LAYOUTS: Self = Self(4);
     /// The storage node's own notes in a base. No record writes here.
     pub const BASE_METADATA: Self = Self(1023);
     /// Everything below is reserved.

@@ -8,6 +8,7 @@ mod publication;
 pub mod record;
 pub mod row;
 pub mod run;
+mod table_layout;
 
 pub use envelope::Versioned;
 pub use error::FormatError;
@@ -15,3 +16,4 @@ pub use ids::{DatabaseId, Epoch, Generation, Lsn, RowId, RunId, StorageId, Tenan
 pub use key::{Direction, KeyRange};
 pub use publication::Publication;
 pub use record::{Item, Record, RecordBuilder};
+pub use table_layout::{CellKind, Clustering, ColumnLayout, TableLayout};
