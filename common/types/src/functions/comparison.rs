@@ -63,6 +63,8 @@ macro_rules! operators {
     };
 }
 
+const INSTANTS: [&str; 3] = ["date", "timestamp", "timestamptz"];
+
 pub(super) fn declare(registry: &mut Registry) {
     let mut pairs = vec![("name", "text"), ("text", "name")];
     for family in [INTEGERS, FLOATS] {
@@ -97,6 +99,12 @@ pub(super) fn declare(registry: &mut Registry) {
         registry.define(&format!("date {symbol} timestamp -> bool; timestamp {symbol} date -> bool"), body);
         let zoned = format!("$ {symbol} timestamptz -> bool; timestamptz {symbol} $ -> bool");
         registry.define_for(&["date", "timestamp"], &zoned, body).stable();
+    }
+    // The planner calls these to search an index of one of the three types for a value of another.
+    for key in INSTANTS {
+        let declared = |name| format!("pg_{name}_{key}($) -> {key}");
+        registry.define_for(&INSTANTS, &declared("earliest"), |call, args| Ok(bound(call, &args[0], false))).stable();
+        registry.define_for(&INSTANTS, &declared("latest"), |call, args| Ok(bound(call, &args[0], true))).stable();
     }
     registry.define("record *= record -> bool", |_, args| Ok(args[0].identical(&args[1]).into()));
     registry.define("record *<> record -> bool", |_, args| Ok((!args[0].identical(&args[1])).into()));
@@ -147,4 +155,35 @@ fn by_instant(call: &Call, args: &[Value]) -> Result<Ordering> {
         local - i128::from(call.env.formats().time_zone.offset_for_local(local)) * i128::from(SECOND)
     };
     Ok(position(0).cmp(&position(1)))
+}
+
+/// A value of the result's type that is no later, or with `is_upper` no earlier, than any that [`by_instant`] would
+/// find equal to this one. Around a change of the zone's offset, local times are not in the order of their instants.
+fn bound(call: &Call, value: &Value, is_upper: bool) -> Value {
+    const DAY: i64 = 86_400 * SECOND;
+    let (zone, from, to) = (&call.env.formats().time_zone, call.arg_types[0].oid, call.result.oid);
+    let micros: i128 = match *value {
+        Value::Date(i32::MIN) | Value::Timestamp(i64::MIN) => {
+            return if to == oid::DATE { Value::Date(i32::MIN) } else { Value::Timestamp(i64::MIN) };
+        }
+        Value::Date(i32::MAX) | Value::Timestamp(i64::MAX) => {
+            return if to == oid::DATE { Value::Date(i32::MAX) } else { Value::Timestamp(i64::MAX) };
+        }
+        Value::Date(days) => datetime::join(days.into(), 0),
+        ref other => other.as_micros().into(),
+    };
+    let shift = match (from == oid::TIMESTAMPTZ, to == oid::TIMESTAMPTZ) {
+        (false, true) => -zone.offset_for_local(micros),
+        (true, false) => {
+            let [before, at, after] =
+                [-2 * DAY, 0, 2 * DAY].map(|step| zone.offset_at(value.as_micros().saturating_add(step)));
+            if is_upper { before.max(at).max(after) } else { before.min(at).min(after) }
+        }
+        _ => 0,
+    };
+    let micros = micros + i128::from(shift) * i128::from(SECOND);
+    if to == oid::DATE {
+        return Value::Date((micros + if is_upper { i128::from(DAY - 1) } else { 0 }).div_euclid(DAY.into()) as i32);
+    }
+    Value::Timestamp(micros.min((i64::MAX - 1).into()) as i64)
 }

@@ -62,6 +62,7 @@ pub fn install() {
             declare(&mut hosts);
         }
         hosts.scalar("pg_typeof(any) -> regtype", |_, call, _| Ok(call.arg_types[0].oid.into())).lax();
+        hosts.scalar("pg_collation_for(any) -> text", |_, _, _| unreachable!("the binder gives the result"));
         // What `WHERE CURRENT OF` stands for: the `ctid` of a cursor's row in a table.
         hosts.scalar("pg_cursor_row(text, oid) -> tid", |cx, _, args| {
             let row = cx.session.current_of(args[0].as_str(), cx.catalog.relation(args[1].as_oid())?)?;

@@ -12,6 +12,9 @@ use super::index::index_mut;
 use super::options::{self, Owner};
 use super::target::unsupported_for;
 
+/// The commands of this stage change no column or constraint.
+const LAST_STAGE: u8 = 7;
+
 fn added_constraint(command: &AlterTableCmd) -> Option<&ast::Constraint> {
     match (command.subtype(), command.def.get()) {
         (AlterTableType::AtAddConstraint, Some(NodeEnum::Constraint(constraint))) => Some(constraint),
@@ -51,7 +54,7 @@ fn stage(command: &AlterTableCmd) -> u8 {
             _ => 5,
         },
         AtColumnDefault | AtAddIdentity => 6,
-        _ => 7,
+        _ => LAST_STAGE,
     }
 }
 
@@ -101,6 +104,9 @@ impl Ddl<'_> {
         let family = if range.inh { self.lock_family(oid, mode)? } else { vec![oid] };
         let originals = family.into_iter().map(|member| self.relation(member)).collect::<Result<Vec<_>>>()?;
         originals.iter().try_for_each(|member| self.require_idle(member, "ALTER TABLE"))?;
+        if commands.iter().any(|command| stage(command) < LAST_STAGE) {
+            self.require_owner_of_partitions(oid, range.inh)?;
+        }
         let retyped = commands.iter().filter(|command| command.subtype() == AlterTableType::AtAlterColumnType);
         let mut retypings =
             retyped.map(|command| self.bind_retyping(&table, command, range.inh)).collect::<Result<Vec<_>>>()?;

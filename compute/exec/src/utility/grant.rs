@@ -138,11 +138,36 @@ impl Ddl<'_> {
                 self.session.change_tenant(Change::AlterDatabase(with_grants(database, header.acl)))?;
                 continue;
             }
+            if self.is_open_to_all(statement, named.required()?)?
+                && (request.is_grant || !request.grantees.contains(&PUBLIC))
+            {
+                continue;
+            }
             for oid in self.grant_targets(statement, named.required()?)? {
                 self.grant_on(oid, statement, &request)?;
             }
         }
         Ok(())
+    }
+
+    /// Whether a statement names a built-in function, type or language. Every role has the one privilege on those and
+    /// cannot lose it, so a grant asks for what is already so, and revoking from one role leaves PUBLIC's.
+    fn is_open_to_all(&self, statement: &ast::GrantStmt, named: &NodeEnum) -> Result<bool> {
+        use ast::ObjectType::*;
+        let (is_built_in, kind) = match statement.objtype() {
+            _ if statement.targtype() == GrantTargetType::AclTargetAllInSchema || statement.grant_option => {
+                return Ok(false);
+            }
+            ObjectLanguage => {
+                (matches!(named, NodeEnum::String(name) if matches!(&*name.sval, "sql" | "plpgsql")), Securable::Type)
+            }
+            ObjectType => (self.catalog.holder(self.find_target(ObjectType, named)?.oid).is_none(), Securable::Type),
+            kind @ (ObjectFunction | ObjectRoutine) => {
+                (self.catalog.holder(self.find_target(kind, named)?.oid).is_none(), Securable::Routine)
+            }
+            _ => return Ok(false),
+        };
+        requested(statement, kind).map(|_| is_built_in)
     }
 
     fn grant_targets(&self, statement: &ast::GrantStmt, named: &NodeEnum) -> Result<Vec<Oid>> {
@@ -261,6 +286,20 @@ impl Ddl<'_> {
             .map(|grant| (grant.grantee, options(grant.grantee)))
             .max_by_key(|(_, options)| options.0.count_ones());
         let (grantor, allowed) = best.ok_or_else(|| access::denied(noun, &header.name))?;
+        if request.is_grant && request.grant_option {
+            // Options that roles hold only from one another could never be revoked.
+            let grantees = request.grantees.iter().copied().filter(|grantee| *grantee != header.owner).collect();
+            let undo = Request { is_grant: false, grant_option: true, cascade: true, grantees };
+            let mut without = grants.to_vec();
+            for source in grants {
+                undo.apply(&mut without, header.owner, source.grantor, allowed)?;
+            }
+            let kept =
+                without.iter().filter(|g| g.grantee == grantor).fold(Privileges::NONE, |all, g| all | g.grantable);
+            if !kept.contains(allowed) {
+                bail!(INVALID_GRANT_OPERATION, "grant options cannot be granted back to your own grantor");
+            }
+        }
         if allowed != wanted {
             let amount = if allowed == Privileges::NONE { "no" } else { "not all" };
             self.warn(match request.is_grant {

@@ -297,7 +297,12 @@ impl Ddl<'_> {
             self.refuse_transaction_block("ALTER TABLE ... DETACH CONCURRENTLY")?;
         }
         require_partitioned(parent)?;
-        let table = self.lock_owned(given(&command.name)?, LockMode::AccessExclusive)?;
+        let is_partition =
+            |ddl: &Self, object: &Object| match object.as_relation().and_then(|table| table.partition_of.as_ref()) {
+                Some(of) if of.parent == parent.oid => Ok(()),
+                _ => ddl.require_changeable(object),
+            };
+        let table = self.lock_checked(given(&command.name)?, LockMode::AccessExclusive, &is_partition)?;
         if table.partition_of.as_ref().is_none_or(|of| of.parent != parent.oid) {
             bail!(UNDEFINED_TABLE, "relation \"{}\" is not a partition of relation \"{}\"", table.name, parent.name);
         }

@@ -159,6 +159,7 @@ impl Ddl<'_> {
             None => bail!(UNDEFINED_COLUMN, "column \"{old}\" does not exist"),
             Some(_) => self.require_whole_family(table, "rename", recurse)?,
         }
+        self.require_owner_of_partitions(table.oid, recurse)?;
         check_column_name(table, new)?;
         if table.column_named(new).is_some() {
             bail!(DUPLICATE_COLUMN, "column \"{new}\" of relation \"{}\" already exists", table.name);

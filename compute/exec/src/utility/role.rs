@@ -110,11 +110,6 @@ impl Ddl<'_> {
                 BOOTSTRAP_ROLE,
                 Terms { admin: Some(true), inherit: Some(false), set: Some(false) },
             )?;
-            let wanted = self.session.setting("createrole_self_grant").unwrap_or_default().to_lowercase();
-            let [inherit, set] = ["inherit", "set"].map(|option| wanted.split(',').any(|word| word.trim() == option));
-            if inherit || set {
-                self.add_member(oid, creator, creator, Terms { admin: None, inherit: Some(inherit), set: Some(set) })?;
-            }
         }
         for group in nodes!(RoleSpec, options.items("addroleto")) {
             let group = self.role(group)?;

@@ -200,6 +200,7 @@ impl Ddl<'_> {
         for partition in
             self.lock_partitions(oid, LockMode::ShareRowExclusive)?.into_iter().filter(|_| trigger.for_each_row)
         {
+            access::require(self, &Object::Relation(self.relation(partition)?), Privileges::TRIGGER)?;
             self.install_trigger(partition, self.translate_trigger(&table, &trigger, partition)?, replace)?;
         }
         Ok(())

@@ -65,12 +65,16 @@ impl<'a> Binder<'a> {
             }
         }
         let names = arguments.names.clone();
+        let is_literal = arguments.values.iter().all(|value| value.ty().oid == oid::UNKNOWN);
         let mut call = match self.resolve_function(name, arguments)? {
             Resolved::Call(call) => call,
             Resolved::Other(expr) => return self.refuse_decorations(node, name).map(|()| expr),
             Resolved::Missing(types) => return Err(self.no_such_function("function", name, &types, &names)),
         };
         call.sql_syntax = node.funcformat() == CoercionForm::CoerceSqlSyntax;
+        if call.builtin().is_some_and(|function| function.name == "pg_collation_for") {
+            return self.collation_for(&call.args[0], is_literal);
+        }
         match call.callee {
             Callee::Builtin(function) if function.kind != FunctionKind::Function => self.aggregate_call(call, node),
             Callee::Routine(routine) if self.env.catalog().routine(routine)?.aggregate.is_some() => {
@@ -83,6 +87,18 @@ impl<'a> Binder<'a> {
             _ => {
                 self.refuse_decorations(node, name)?;
                 self.plain_call(call)
+            }
+        }
+    }
+
+    /// The result of `pg_collation_for`. Only the binder knows where a value's collation comes from.
+    fn collation_for(&self, argument: &Expr, is_literal: bool) -> Result<Expr> {
+        match super::derive_collation(self.env, argument, &|expr| self.origin(expr)) {
+            _ if is_literal => Ok(Expr::null(tarn_types::Type::of(oid::TEXT))),
+            Some(name) => Ok(Expr::text(&tarn_types::quote_identifier(&name))),
+            None => {
+                let ty = tarn_types::format_type(argument.ty(), self.env);
+                bail!(DATATYPE_MISMATCH, "collations are not supported by type {ty}")
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Reads conditions as limits on a key, which is the form that indexes and partitions can use.
 
 use arcstr::ArcStr;
-use tarn_types::{Comparison, Type, Value, oid};
+use tarn_types::{Comparison, Type, TypeCatalog, Value, oid};
 
 use super::Planner;
 use super::properties::rejects_nulls;
@@ -138,7 +138,12 @@ impl Planner<'_> {
         let (Some((key, value, key_is_left)), Some(function)) = (self.key_and_value(call, own), call.builtin()) else {
             return Vec::new();
         };
+        let is_instant = |ty: &tarn_types::Oid| matches!(*ty, oid::DATE | oid::TIMESTAMP | oid::TIMESTAMPTZ);
         let limits = match (function.name.as_str(), key_is_left, value.as_constant()) {
+            (symbol, ..) if function.comparison.is_none() && function.args.iter().all(is_instant) => {
+                let is_whole = matches!(condition, Expr::Call(_));
+                self.instant_limits(symbol, function.args[usize::from(!key_is_left)], value, key_is_left, is_whole)
+            }
             ("<" | "<=", ..) if function.comparison.is_some() => {
                 Limit::from_comparison(Comparison::LessOrEqual, value, key_is_left).into_iter().collect()
             }
@@ -156,6 +161,35 @@ impl Planner<'_> {
             _ => Vec::new(),
         };
         limits.into_iter().map(|limit| (key, limit)).collect()
+    }
+
+    /// For a date or timestamp that is compared with one of another type. Unless that `is_whole`, the comparison is
+    /// only the first of a row's.
+    fn instant_limits(
+        &self,
+        symbol: &str,
+        key: tarn_types::Oid,
+        value: &Expr,
+        key_is_left: bool,
+        is_whole: bool,
+    ) -> Vec<Limit> {
+        let ends: &[bool] = match symbol {
+            "=" => &[false, true],
+            "<" | "<=" => &[key_is_left],
+            ">" | ">=" => &[!key_is_left],
+            _ => &[],
+        };
+        let (inclusive, mut binder) = (symbol.ends_with('=') || !is_whole, crate::bind::Binder::new(self.env));
+        let limit = |is_upper: &bool| {
+            let name = format!(
+                "pg_{}_{}",
+                if *is_upper { "latest" } else { "earliest" },
+                self.catalog.type_info(key).ok()?.name
+            );
+            let bound = binder.builtin_call(&name, vec![value.clone()]).ok()?;
+            Some(if *is_upper { Limit::Upper(bound, inclusive) } else { Limit::Lower(bound, inclusive) })
+        };
+        ends.iter().filter_map(limit).collect()
     }
 
     /// Whether every row that passes the conditions also passes the predicate.

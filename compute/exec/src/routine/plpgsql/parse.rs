@@ -249,8 +249,7 @@ impl<'a> Parser<'a> {
     fn returning(&mut self) -> Result<(&'static str, Action)> {
         let routine = &self.signature.routine;
         let (returns_set, has_outputs) = (routine.returns_set, !routine.outputs().is_empty());
-        let is_variable = |parser: &Self| parser.find(std::slice::from_ref(&parser.peek().text)).is_some();
-        let form = ["next", "query"].into_iter().find(|word| self.peek().is(word) && !is_variable(self));
+        let form = ["next", "query"].into_iter().find(|word| self.peek().is(word));
         self.position += usize::from(form.is_some());
         if let Some(form) = form.filter(|_| !returns_set) {
             bail!(DATATYPE_MISMATCH, "cannot use RETURN {} in a non-SETOF function", form.to_uppercase());
