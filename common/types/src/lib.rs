@@ -77,7 +77,7 @@ pub use registry::{
 };
 pub use sqlstate::SqlState;
 pub use storage::{decode_cell, encode_cell, encode_key};
-pub use typmod::{apply_typmod, format_type, parse_typmod};
+pub use typmod::{apply_typmod, format_type, parse_typmod, precision_and_scale};
 pub use value::{Record, Value};
 
 /// The most bytes that one value may hold. A result that would be larger is refused before it is allocated.

@@ -49,7 +49,8 @@ pub fn parse_typmod(oid: Oid, arguments: &[i32]) -> Result<i32> {
     }
 }
 
-fn precision_and_scale(typmod: i32) -> (i64, i64) {
+/// Of a `numeric` that has a modifier.
+pub fn precision_and_scale(typmod: i32) -> (i64, i64) {
     let packed = i64::from(typmod) - i64::from(HEADER);
     (packed >> 16, ((packed & 0x7ff) ^ 0x400) - 0x400)
 }

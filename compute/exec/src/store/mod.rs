@@ -5,6 +5,7 @@
 //! snapshot. Whoever changes an object holds the lock on its key, so no commit overwrites another's change.
 
 mod encoding;
+mod layout;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use tarn_sql::catalog::{Catalog, FIRST_USER_OID, Namespace, Object, OnCommit, Re
 use tarn_txn::{Database, Isolation, View};
 use tarn_types::{Oid, Result};
 
+pub use self::layout::column_layout;
 use crate::context::Context;
 use crate::session::Session;
 use crate::{system, utility};
@@ -149,7 +151,7 @@ pub fn is_temporary(object: &Object) -> bool {
     object.schema == TEMP_SCHEMA || object.oid == TEMP_SCHEMA || object.needs_temporary
 }
 
-/// Runs the `ON COMMIT` actions and writes the changed objects.
+/// Runs the `ON COMMIT` actions and writes the changed objects and layouts.
 pub fn before_commit(session: &Session) -> Result<()> {
     let overlay = &session.state().catalog;
     if overlay.acts_on_commit.get() {
@@ -169,7 +171,7 @@ pub fn before_commit(session: &Session) -> Result<()> {
             None => transaction.delete(&key)?,
         }
     }
-    Ok(())
+    layout::write_changed(session, &changes.keys().copied().collect::<Vec<_>>())
 }
 
 pub fn end_transaction(session: &Session, committed: bool) {

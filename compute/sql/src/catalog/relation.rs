@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
-use tarn_format::StorageId;
+use tarn_format::{Clustering, StorageId};
 use tarn_types::{Field, Oid, Type, TypeInfo, TypeKind, Value};
 
 use super::{Acl, Header, Securable, TEMP_SCHEMA};
@@ -33,6 +33,10 @@ pub struct Relation {
     pub columns: Vec<Column>,
     /// Where the rows, or a sequence's state, are kept. Zero if there are none.
     pub storage: StorageId,
+    /// `None` is the heap, and for a partitioned table leaves new partitions to `default_table_access_method`.
+    pub method: Option<TableMethod>,
+    /// Set with the option `time_key`. Neither this nor being columnar changes while the storage stays.
+    pub clustering: Option<Clustering>,
     pub unlogged: bool,
     pub on_commit: OnCommit,
     pub options: Options,
@@ -64,6 +68,12 @@ pub enum RelationKind {
     CompositeType,
     /// Part of `pg_catalog` or `information_schema`, whose rows the executor computes.
     System,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TableMethod {
+    Heap,
+    Columnar,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -397,6 +407,10 @@ impl Relation {
 
     pub fn is_temporary(&self) -> bool {
         self.schema == TEMP_SCHEMA
+    }
+
+    pub fn is_columnar(&self) -> bool {
+        self.method == Some(TableMethod::Columnar)
     }
 
     pub fn securable(&self) -> Securable {
