@@ -51,6 +51,8 @@ pub struct Function {
     pub volatility: Volatility,
     /// The extension that must be created before the function is visible.
     pub extension: Option<&'static str>,
+    /// PostgreSQL has no function of this name, so a schema may well define its own. That one wins where it fits.
+    pub yields: bool,
     /// Set on an operator that is exactly this comparison of [`Value`]s. It may use indexes and hash joins.
     pub comparison: Option<Comparison>,
     pub body: Body,
@@ -84,6 +86,19 @@ pub enum Comparison {
 }
 
 impl Comparison {
+    /// The comparison that an operator with this name makes.
+    pub fn named(operator: &str) -> Option<Comparison> {
+        Some(match operator {
+            "=" => Comparison::Equal,
+            "<>" => Comparison::NotEqual,
+            "<" => Comparison::Less,
+            "<=" => Comparison::LessOrEqual,
+            ">" => Comparison::Greater,
+            ">=" => Comparison::GreaterOrEqual,
+            _ => return None,
+        })
+    }
+
     #[inline]
     pub fn holds(self, order: Ordering) -> bool {
         match self {
@@ -120,7 +135,7 @@ pub struct Call<'a> {
     pub result: Type,
 }
 
-pub trait Accumulator {
+pub trait Accumulator: Send {
     fn update(&mut self, call: &Call, args: &[Value]) -> Result<()>;
 
     /// Takes back an earlier `update`, so that a window can slide. False, with nothing done, if that would not be exact.
@@ -326,6 +341,7 @@ fn parse_declaration(declaration: &str, body: Body) -> Function {
         strict: true,
         volatility: Volatility::Immutable,
         extension: None,
+        yields: false,
         comparison: None,
         body,
     };

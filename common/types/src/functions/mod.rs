@@ -82,6 +82,11 @@ impl Group<'_> {
         self.with(|function| function.in_extension(name))
     }
 
+    fn yielding(self) -> Self {
+        self.0.iter_mut().for_each(|function| function.yields = true);
+        self
+    }
+
     fn volatile(self) -> Self {
         self.with(Function::volatile)
     }

@@ -116,6 +116,8 @@ pub fn functions_named(cx: &Context, name: Name) -> Result<Vec<(Oid, Vec<Oid>)>>
     let mut found: Vec<(Oid, Vec<Oid>)> = Vec::new();
     for schema in name.schemas(cx)?.into_iter().filter(|schema| *schema != TEMP_SCHEMA || name.schema.is_some()) {
         let builtins = registry().named(name.name).filter(|f| cx.catalog.builtin_schema(f.extension) == Some(schema));
+        let is_hidden = |function| name.schema.is_none() && deparse::is_function_visible(cx, function) == Some(false);
+        let builtins = builtins.filter(|function| !(function.yields && is_hidden(function.oid)));
         let routines = cx.catalog.named(Namespace::Routine, schema, name.name);
         for function in builtins.map(|function| function.oid).chain(routines) {
             let inputs = deparse::function_identity(cx, function).map(|identity| identity.2).unwrap_or_default();

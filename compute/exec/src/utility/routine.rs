@@ -303,6 +303,9 @@ impl Ddl<'_> {
         let has_modes =
             nodes!(FunctionParameter, written.objfuncargs).any(|p| p.mode() != FunctionParameterMode::FuncParamDefault);
         let mut found = functions_named(self, name)?;
+        // A script that drops its own `time_bucket` if it exists does not mean the built-in one.
+        let yields = |oid| tarn_sql::builtin::registry().by_oid(oid).is_some_and(|function| function.yields);
+        found.retain(|(oid, _)| name.schema.is_some() || !yields(*oid));
         found.retain(|(oid, inputs)| {
             if written.args_unspecified { fits(*oid) } else { *inputs == types || !has_modes && passes(*oid) }
         });

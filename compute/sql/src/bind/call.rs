@@ -193,7 +193,13 @@ impl<'a> Binder<'a> {
 
     pub(super) fn resolve_function(&mut self, name: Name, mut arguments: Arguments) -> Result<Resolved> {
         let actual: Vec<Oid> = arguments.values.iter().map(|value| value.ty().oid).collect();
-        let mut candidates = self.candidates(name, &arguments)?;
+        let mut candidates = self.candidates(name, &arguments, false)?;
+        let best = |env, candidates: &[Candidate]| {
+            choose(env, &actual, &candidates.iter().map(|candidate| &candidate.declared[..]).collect::<Vec<_>>())
+        };
+        if registry().named(name.name).any(|f| f.yields) && matches!(best(self.env, &candidates), Choice::None) {
+            candidates = self.candidates(name, &arguments, true)?;
+        }
         let lone = actual.len() == 1 && arguments.names.is_empty();
         if lone
             && !candidates.iter().any(|candidate| candidate.declared == actual)
@@ -201,8 +207,7 @@ impl<'a> Binder<'a> {
         {
             return self.explicit_cast(arguments.values.remove(0), Type::of(target)).map(Resolved::Other);
         }
-        let lists: Vec<&[Oid]> = candidates.iter().map(|candidate| &candidate.declared[..]).collect();
-        match choose(self.env, &actual, &lists) {
+        match best(self.env, &candidates) {
             Choice::One(index) if !candidates[index].ambiguous => {
                 self.arrange(candidates.swap_remove(index), arguments).map(Resolved::Call)
             }
@@ -237,13 +242,14 @@ impl<'a> Binder<'a> {
         Ok((converts && self.env.type_info(target)?.is_supported()).then_some(target))
     }
 
-    fn candidates(&self, name: Name, arguments: &Arguments) -> Result<Vec<Candidate<'a>>> {
+    fn candidates(&self, name: Name, arguments: &Arguments, with_yielding: bool) -> Result<Vec<Candidate<'a>>> {
         let catalog = self.env.catalog();
         let mut found: Vec<Candidate> = Vec::new();
         let schemas =
             name.schemas(self.env)?.into_iter().filter(|schema| *schema != TEMP_SCHEMA || name.schema.is_some());
         for (rank, schema) in schemas.enumerate() {
             let builtins = registry().named(name.name).filter(|f| catalog.builtin_schema(f.extension) == Some(schema));
+            let builtins = builtins.filter(|function| with_yielding || !function.yields);
             let routines = catalog.named(Namespace::Routine, schema, name.name).map(Callee::Routine);
             for callee in builtins.map(|function| Callee::Builtin(Builtin(function))).chain(routines) {
                 let Some(candidate) = self.signature(callee)?.fit(arguments, rank) else { continue };

@@ -81,8 +81,12 @@ pub fn function_identity(env: &dyn Environment, oid: Oid) -> Option<(Oid, &str, 
 
 pub fn is_function_visible(env: &dyn Environment, oid: Oid) -> Option<bool> {
     let (own_schema, name, inputs) = function_identity(env, oid)?;
+    if registry().by_oid(oid).is_some_and(|function| function.yields) {
+        let mut schemas = env.search_path().all.iter();
+        return Some(schemas.all(|schema| env.catalog().named(Namespace::Routine, *schema, name).next().is_none()));
+    }
     let has_one_like_it = |schema: &&Oid| {
-        let builtins = registry().named(name).map(|function| function.oid);
+        let builtins = registry().named(name).filter(|function| !function.yields).map(|function| function.oid);
         let mut overloads = builtins.chain(env.catalog().named(Namespace::Routine, **schema, name));
         overloads
             .any(|other| function_identity(env, other).is_some_and(|other| other.0 == **schema && other.2 == inputs))

@@ -1,5 +1,6 @@
 //! Aggregates. Those that keep one running value are here.
 
+mod analytic;
 mod collect;
 mod ordered;
 mod statistics;
@@ -76,6 +77,7 @@ pub(super) fn declare(registry: &mut Registry) {
     statistics::declare(registry);
     collect::declare(registry);
     ordered::declare(registry);
+    analytic::declare(registry);
 }
 
 fn combine_bits(a: &Value, b: &Value, name: &str, operation: fn(i64, i64) -> i64) -> Result<Option<Value>> {

@@ -1,5 +1,6 @@
 //! Arithmetic on dates, times and intervals, and moving them between time zones.
 
+mod bucket;
 mod construct;
 mod extract;
 mod truncate;
@@ -14,6 +15,7 @@ pub(super) fn declare(registry: &mut Registry) {
     arithmetic(registry);
     zones(registry);
     intervals(registry);
+    bucket::declare(registry);
     construct::declare(registry);
     extract::declare(registry);
     truncate::declare(registry);
