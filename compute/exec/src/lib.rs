@@ -13,6 +13,7 @@ mod context;
 mod copy;
 mod eval;
 mod execution;
+mod expiry;
 mod explain;
 mod functions;
 mod lexer;

@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tarn_types::Oid;
 
-use crate::{functions, modify, routine, statistics, store};
+use crate::{expiry, functions, modify, routine, statistics, store};
 
 /// Shared by all the sessions of one database.
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub struct DatabaseState {
     pub catalog: store::Shared,
     pub statistics: statistics::Statistics,
     pub moved_rows: modify::MovedRows,
+    pub expiry: expiry::Expiry,
     last_transaction_id: AtomicI64,
 }
 

@@ -21,6 +21,8 @@ pub struct Backend {
     pub role: Oid,
     /// The client's address, and ours.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
+    /// It has no client, and stands in the way of neither logins nor `DROP DATABASE`.
+    pub(super) is_worker: bool,
     pub database: Arc<Database>,
     pub(super) tenant: TenantId,
     pub database_oid: Oid,

@@ -185,6 +185,7 @@ impl Session {
         if !access::has_privileges_of(&Context::new(self)?, self.current_role(), access::CHECKPOINT) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to execute CHECKPOINT command");
         }
+        self.expire(&crate::expiry::tables_with_retention(&Context::new(self)?.catalog))?;
         Ok(self.database.database.checkpoint()?)
     }
 }

@@ -12,6 +12,7 @@ use tarn_platform::fiber::Interrupt;
 use tarn_txn::Attachment;
 use tarn_types::{Oid, Result, bail, datetime, err};
 
+use super::node::OpenDatabase;
 use super::settings::{Scope, Settings};
 use super::{Backend, Client, Node, Session, Severity};
 use crate::access;
@@ -62,12 +63,14 @@ impl Session {
             if others.len() >= MAX_SESSIONS {
                 bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
             }
-            check_connection_limits(role, entry, others.values().filter(|other| other.tenant == login.tenant))?;
+            let clients = others.values().filter(|other| other.tenant == login.tenant && !other.is_worker);
+            check_connection_limits(role, entry, clients)?;
             Ok(Backend {
                 pid,
                 interrupt,
                 role: role.oid,
                 addresses: login.addresses,
+                is_worker: false,
                 database: database.database.clone(),
                 tenant: login.tenant,
                 database_oid: entry.oid,
@@ -78,13 +81,26 @@ impl Session {
                 inbox: Default::default(),
             })
         })?;
-        let session = Rc::new(Self {
+        let session = Self::assemble(node, database, backend, client);
+        session.apply_login_settings(role, entry, &login.settings)?;
+        session.commit()?;
+        Ok(session)
+    }
+
+    pub(super) fn assemble(
+        node: Arc<Node>,
+        database: Arc<OpenDatabase>,
+        backend: Arc<Backend>,
+        client: Rc<dyn Client>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
             attachment: Attachment::new(database.database.clone(), backend.pid),
+            settings: RefCell::new(Settings::new(backend.role)),
+            statement_timestamp: Cell::new(backend.started_at),
             node,
             database,
             backend,
             client,
-            settings: RefCell::new(Settings::new(role.oid)),
             has_unreported_settings: Cell::new(true),
             reported: RefCell::default(),
             roles: Default::default(),
@@ -92,13 +108,9 @@ impl Session {
             statements: Default::default(),
             portals: Default::default(),
             channels: RefCell::default(),
-            statement_timestamp: Cell::new(now),
             is_doomed: Cell::new(false),
             state: Default::default(),
-        });
-        session.apply_login_settings(role, entry, &login.settings)?;
-        session.commit()?;
-        Ok(session)
+        })
     }
 
     /// The more specific source wins, and the client wins over all.

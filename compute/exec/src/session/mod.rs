@@ -25,6 +25,7 @@ mod statement;
 mod transaction;
 mod transaction_commands;
 pub(crate) mod views;
+mod worker;
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;

@@ -15,6 +15,7 @@ use tarn_types::{Result, datetime};
 
 use super::Backend;
 use super::listen::Listeners;
+use super::worker::Background;
 use crate::context::interrupted;
 use crate::state::DatabaseState;
 
@@ -36,6 +37,7 @@ pub(super) struct OpenDatabase {
     pub database: Arc<Database>,
     pub state: DatabaseState,
     pub listeners: Arc<Listeners>,
+    pub background: Background,
 }
 
 #[derive(Default)]
@@ -103,7 +105,12 @@ impl Node {
         let listeners = Arc::<Listeners>::default();
         let recipients = listeners.clone();
         let database = Database::open(&self.environment, id, move |notification| recipients.deliver(&notification))?;
-        let open = Arc::new(OpenDatabase { database, state: DatabaseState::default(), listeners });
+        let open = Arc::new(OpenDatabase {
+            database,
+            state: DatabaseState::default(),
+            listeners,
+            background: Background::default(),
+        });
         *slot.open.lock() = Some(open.clone());
         Ok(open)
     }
@@ -119,9 +126,11 @@ impl Node {
         strays.for_each(|backend| backend.interrupt.terminate());
     }
 
-    /// No session may be left.
+    /// No client's session may be left.
     pub async fn close_databases(&self) {
+        self.terminate_all();
         let close = async |open: Arc<OpenDatabase>| {
+            let _no_expiry = open.state.expiry.turn.lock().await;
             if let Err(error) = open.database.close().await {
                 tracing::warn!(database = %open.database.id(), %error, "a database did not close cleanly");
             }

@@ -144,7 +144,7 @@ impl Session {
 
     fn others_in(&self, database: Oid) -> Vec<Arc<Backend>> {
         let mut backends = self.node.backends_of(self.tenant_id());
-        backends.retain(|backend| backend.database_oid == database && backend.pid != self.pid());
+        backends.retain(|backend| backend.database_oid == database && backend.pid != self.pid() && !backend.is_worker);
         backends
     }
 

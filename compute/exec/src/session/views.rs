@@ -66,7 +66,7 @@ fn activity(cx: &Context, backend: &Backend) -> Row {
         ("wait_event", wait.into()),
         ("state", activity.state.into()),
         ("query", activity.query.into()),
-        ("backend_type", "client backend".into()),
+        ("backend_type", if backend.is_worker { "retention worker" } else { "client backend" }.into()),
     ]);
     row
 }

@@ -20,7 +20,7 @@ use tarn_types::{Oid, Result};
 pub use self::layout::column_layout;
 use crate::context::Context;
 use crate::session::Session;
-use crate::{system, utility};
+use crate::{expiry, system, utility};
 
 /// The newest committed catalog that any session of the database has loaded.
 #[derive(Default)]
@@ -71,6 +71,7 @@ pub fn catalog(session: &Session) -> Result<Rc<Catalog>> {
         return Ok(Rc::clone(catalog));
     }
     let (lsn, mut catalog) = session.database_state().catalog.latest(transaction.database())?;
+    session.note_catalog(&catalog);
     for object in overlay.temporary.borrow().values() {
         catalog.put(object.clone());
     }
@@ -178,6 +179,11 @@ pub fn end_transaction(session: &Session, committed: bool) {
     let overlay = &session.state().catalog;
     let Some(changes) = overlay.pending.take().changes else { return };
     overlay.merged.take();
+    if committed
+        && changes.values().flatten().filter_map(Object::as_relation).any(|table| expiry::policy(table).is_some())
+    {
+        session.expire_in_background();
+    }
     let mut temporary = overlay.temporary.borrow_mut();
     for (oid, object) in changes.into_iter().filter(|_| committed) {
         match object.filter(is_temporary) {

@@ -4,7 +4,7 @@ use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_types::{Oid, Type, TypeCatalog, Value, oid};
 
-use super::facts::{self, C_COLLATION, HEAP};
+use super::facts::{self, C_COLLATION};
 use super::initial::system_kind;
 use super::rows::{Rows, Source, Tree, acl_value, letter, option_list, vector};
 use crate::context::Context;
@@ -65,6 +65,7 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
     let shared = |rows: &mut Rows| {
         fill!(rows, relnamespace: relation.schema, relowner: relation.owner, relpersistence: letter(persistence));
     };
+    let method = relation.method.or(matches!(kind, 'r' | 'm').then_some(TableMethod::Heap));
     let replica_identity = match relation.replica_identity {
         _ if !matches!(kind, 'r' | 'p' | 'm') || relation.kind == RelationKind::System => 'n',
         ReplicaIdentity::Default => 'd',
@@ -74,7 +75,7 @@ fn class(cx: &Context, relation: &Relation, rows: &mut Rows) {
     };
     row!(rows,
         oid: relation.oid, relname: &relation.name, reltype: relation.row_type, relkind: letter(kind),
-        relam: if matches!(kind, 'r' | 'm') { HEAP } else { 0 }, relfilenode: relation.storage.0 as Oid,
+        relam: method.map_or(0, facts::table_method_oid), relfilenode: relation.storage.0 as Oid,
         reltuples: if kind == 'S' { 1.0 } else { tuples.unwrap_or(-1.0) as f32 },
         relhasindex: !relation.indexes.is_empty(),
         relisshared: relation.kind == RelationKind::System && system_kind(relation.oid) == "s",

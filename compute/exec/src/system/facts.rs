@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use tarn_sql::catalog::{IndexMethod, Language};
+use tarn_sql::catalog::{IndexMethod, Language, TableMethod};
 use tarn_types::{Oid, TypeCatalog, TypeKind, oid};
 
 use crate::context::Context;
@@ -32,12 +32,19 @@ pub mod class {
 /// Set in the oid of a row that stands for no stored object. The catalog allocates none so large.
 pub const UNSTORED: Oid = 1 << 31;
 pub const DEFAULT_TABLESPACE: Oid = 1663;
-pub const HEAP: Oid = 2;
 pub const UTF8: i32 = 6;
 pub const INTERNAL_LANGUAGE: Oid = 12;
 pub const PLPGSQL_EXTENSION: Oid = 13678;
 pub const DEFAULT_COLLATION: Oid = 100;
 pub const C_COLLATION: Oid = 950;
+
+/// With each one's oid, name and handler.
+pub const TABLE_METHODS: [(TableMethod, Oid, &str, Oid); 2] =
+    [(TableMethod::Heap, 2, "heap", 3), (TableMethod::Columnar, 9000, "columnar", 9001)];
+
+pub fn table_method_oid(method: TableMethod) -> Oid {
+    TABLE_METHODS.iter().find(|known| known.0 == method).map_or(0, |known| known.1)
+}
 
 /// Oid, name, provider and locale. All of them order by code point.
 pub const COLLATIONS: [(Oid, &str, char, &str); 8] = [
@@ -150,7 +157,8 @@ pub(super) static SUPPORT_FUNCTIONS: LazyLock<BTreeMap<Oid, &str>> = LazyLock::n
         "brinhandler",
     ]);
     let others = [
-        (3, "heap_tableam_handler"),
+        (TABLE_METHODS[0].3, "heap_tableam_handler"),
+        (TABLE_METHODS[1].3, "columnar_tableam_handler"),
         (DOMAIN_INPUT, "domain_in"),
         (DOMAIN_RECEIVE, "domain_recv"),
         (ARRAY_SUBSCRIPT_HANDLER, "array_subscript_handler"),

@@ -5,7 +5,7 @@ use tarn_sql::catalog::*;
 use tarn_sql::deparse;
 use tarn_types::{CastContext, Oid, TypeCatalog, TypeInfo, TypeKind, builtin_types, oid};
 
-use super::facts::{self, ARRAY_SUBSCRIPT_HANDLER, COLLATIONS, HEAP, INDEX_METHODS, OPERATOR_CLASSES, UTF8};
+use super::facts::{self, ARRAY_SUBSCRIPT_HANDLER, COLLATIONS, INDEX_METHODS, OPERATOR_CLASSES, TABLE_METHODS, UTF8};
 use super::rows::{Rows, Source, Tree, acl_value, letter};
 use crate::context::Context;
 
@@ -132,10 +132,9 @@ fn collations(_: &Context, rows: &mut Rows) {
 }
 
 fn methods(_: &Context, rows: &mut Rows) {
-    row!(rows,
-        oid: HEAP, amname: "heap", amhandler: facts::support_function_named("heap_tableam_handler"),
-        amtype: letter('t'),
-    );
+    for (_, oid, name, handler) in TABLE_METHODS {
+        row!(rows, oid: oid, amname: name, amhandler: handler, amtype: letter('t'));
+    }
     for (method, oid, handler) in INDEX_METHODS {
         row!(rows, oid: oid, amname: method.name(), amhandler: handler, amtype: letter('i'));
     }

@@ -131,7 +131,8 @@ impl Ddl<'_> {
                 _ => self.alter(&*self.relation(oid)?, command, range.inh)?,
             }
         }
-        self.add_constraints(oid, waiting, range.inh)
+        self.add_constraints(oid, waiting, range.inh)?;
+        originals.iter().filter(|member| member.storage.0 != 0).try_for_each(|member| self.settle_storage(member))
     }
 
     fn alter(&mut self, table: &Relation, command: &AlterTableCmd, recurse: bool) -> Result<()> {
@@ -155,7 +156,10 @@ impl Ddl<'_> {
             (AtDropCluster, _) => self.mark_clustered(table, None),
             (AtSetLogged | AtSetUnLogged, _) => self.set_unlogged(table, kind == AtSetUnLogged),
             (AtSetTableSpace, _) => options::check_tablespace(name),
-            (AtSetAccessMethod, _) => options::check_table_method(name),
+            (AtSetAccessMethod, _) => {
+                let method = self.table_method(table, name, table.partition_key.is_some())?;
+                self.edit(oid, |table| table.method = method)
+            }
             (AtDropOids, _) => Ok(()),
             (AtEnableTrig, _) => self.enable_triggers(table, Some(name), TriggerEnabled::Origin, recurse),
             (AtEnableAlwaysTrig, _) => self.enable_triggers(table, Some(name), TriggerEnabled::Always, recurse),

@@ -48,12 +48,13 @@ impl Ddl<'_> {
             return Ok(());
         };
         options::check_tablespace(&statement.tablespacename)?;
-        options::check_table_method(&statement.access_method)?;
+        table.method = self.table_method(&table, &statement.access_method, statement.partspec.is_some())?;
         options::set(&mut table.options, Owner::Table, &statement.options)?;
         let parent = nodes!(RangeVar, statement.inh_relations).next();
         let parent = parent.map(|parent| self.lock_owned(parent, LockMode::AccessExclusive)).transpose()?;
         if let Some(parent) = &parent {
             self.inherit_columns(&mut table, parent)?;
+            table.method = parent.method.filter(|_| statement.access_method.is_empty()).or(table.method);
         }
 
         let (mut fills, mut constraints, mut models) = (Vec::new(), Vec::new(), Vec::new());
@@ -85,6 +86,7 @@ impl Ddl<'_> {
         }
         if statement.partspec.is_none() {
             table.storage = self.new_storage(&table);
+            self.choose_clustering(&mut table)?;
         }
 
         let oid = table.oid;

@@ -280,13 +280,14 @@ impl Ddl<'_> {
                     }
                     self.remove(holder)?;
                 }
-                Object::Relation(table) => {
-                    let mut table = Relation::clone(&table);
+                Object::Relation(before) => {
+                    let mut table = Relation::clone(&before);
                     table
                         .indexes
                         .extract_if(.., |index| is_doomed(index.oid))
                         .for_each(|index| self.retire(index.storage));
                     remove_parts(&mut table, &parts);
+                    super::columnar::require_time_key_kept(&before, &table)?;
                     self.put(table)?;
                 }
                 Object::Type(ty) => {

@@ -89,6 +89,7 @@ impl Ddl<'_> {
             _ => bail!(WRONG_OBJECT_TYPE, "referenced relation \"{}\" is not a table", target.name),
         }
         self.lock_family(target.oid, LockMode::ShareRowExclusive)?;
+        self.refuse_retention_under(self.catalog.relation(target.oid)?, table)?;
         let own = persistence(table);
         if own != persistence(&target) && (own, persistence(&target)) != ("unlogged", "permanent") {
             bail!(INVALID_TABLE_DEFINITION, "constraints on {own} tables may reference only {own} tables");

@@ -1,6 +1,6 @@
-//! `TRUNCATE`, `LOCK`, and the statements that tidy tables without changing what they hold.
+//! `TRUNCATE`, `LOCK`, and the statements that tidy tables.
 //!
-//! Storage compacts itself, so `VACUUM` has nothing to reclaim, and rows have no physical order for `CLUSTER` to set.
+//! Storage compacts itself, so `VACUUM` only expires old rows, and rows have no physical order for `CLUSTER` to set.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::ddl::{Ddl, given};
 use super::options::Named;
 use super::target::{no_such_column, unsupported_for};
 use crate::session::Session;
-use crate::{access, modify, statistics};
+use crate::{access, expiry, modify, statistics};
 
 const VACUUM_OPTIONS: [&str; 14] = [
     "verbose",
@@ -245,6 +245,11 @@ impl Ddl<'_> {
                 return Err(no_such_column(table, missing));
             }
             tables.extend(self.members(oid, true)?);
+        }
+        if statement.is_vacuumcmd {
+            let mut expiring = expiry::tables_with_retention(&self.catalog);
+            expiring.retain(|table| tables.contains(table));
+            self.session.expire(&expiring)?;
         }
         for oid in tables.into_iter().filter(|_| analyzes) {
             self.lock(oid, LockMode::AccessShare)?;

@@ -8,6 +8,7 @@ mod alter_column;
 mod alter_table;
 mod alter_type;
 mod column;
+mod columnar;
 mod comment;
 mod concurrently;
 mod constraint;

@@ -1,10 +1,14 @@
 //! Reads a statement's named options, and checks the storage parameters of `WITH (…)`.
 //!
 //! Storage parameters tune PostgreSQL's heap and its vacuum. They change no answer, so they are only kept and shown.
+//! Those of a columnar table are checked against the table itself.
 
 use tarn_sql::ast::{self, DefElem, NodeEnum, NodeExt};
 use tarn_sql::catalog::{IndexMethod, Options};
 use tarn_types::{Error, Result};
+
+use super::columnar::TIME_KEY;
+use crate::expiry::RETENTION;
 
 /// A statement's options, each given at most once.
 pub struct Named<'a>(Vec<&'a DefElem>);
@@ -97,6 +101,7 @@ enum Allowed {
     Flag,
     Number(f64, f64),
     Word(&'static [&'static str]),
+    Text,
 }
 
 fn allowed(owner: Owner, name: &str) -> Option<Allowed> {
@@ -108,6 +113,7 @@ fn allowed(owner: Owner, name: &str) -> Option<Allowed> {
             Number(10.0, 100.0)
         }
         (Owner::Table, "autovacuum_enabled" | "vacuum_truncate" | "user_catalog_table") => Flag,
+        (Owner::Table, TIME_KEY | RETENTION) => Text,
         (Owner::Table, "toast_tuple_target") => Number(128.0, 8160.0),
         (Owner::Table, "parallel_workers") => Number(0.0, 1024.0),
         (Owner::Table, "log_autovacuum_min_duration") => Number(-1.0, ANY),
@@ -137,6 +143,7 @@ fn check(owner: Owner, name: &str, value: &str) -> Result<()> {
         Some(Allowed::Flag) => parse_flag(value).is_some(),
         Some(Allowed::Number(least, most)) => value.parse().is_ok_and(|number| (least..=most).contains(&number)),
         Some(Allowed::Word(words)) => words.contains(&value),
+        Some(Allowed::Text) => true,
     };
     if is_valid { Ok(()) } else { bail!(INVALID_PARAMETER_VALUE, "invalid value for option \"{name}\": {value}") }
 }
@@ -152,7 +159,7 @@ pub fn set(parameters: &mut Options, owner: Owner, list: &[ast::Node]) -> Result
             ("", Owner::Table, "oids") if parse_flag(&value) == Some(false) => continue,
             ("", Owner::Table, "oids") => return Err(Error::unsupported("a table declared WITH OIDS")),
             ("", ..) => check(owner, name, &value)?,
-            ("toast", Owner::Table, _) => {
+            ("toast", Owner::Table, _) if !matches!(name, TIME_KEY | RETENTION) => {
                 check(owner, name, &value)?;
                 continue;
             }
@@ -187,12 +194,5 @@ pub fn check_tablespace(name: &str) -> Result<()> {
         "" | "pg_default" => Ok(()),
         "pg_global" => bail!(INVALID_PARAMETER_VALUE, "only shared relations can be placed in pg_global tablespace"),
         _ => bail!(UNDEFINED_OBJECT, "tablespace \"{name}\" does not exist"),
-    }
-}
-
-pub fn check_table_method(name: &str) -> Result<()> {
-    match name {
-        "" | "heap" => Ok(()),
-        _ => bail!(UNDEFINED_OBJECT, "access method \"{name}\" does not exist"),
     }
 }

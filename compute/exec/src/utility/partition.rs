@@ -264,6 +264,7 @@ impl Ddl<'_> {
         };
         let default = self.catalog.partitions(parent.oid).find(is_default).map(|default| default.oid);
         self.edit(oid, |table| table.partition_of = Some(PartitionOf { parent: parent.oid, bound }))?;
+        self.require_expirable(oid)?;
         for changed in [oid].into_iter().chain(default) {
             for member in self.lock_family(changed, LockMode::AccessExclusive)? {
                 let member = self.relation(member)?;

@@ -165,7 +165,8 @@ impl Ddl<'_> {
             bail!(DUPLICATE_COLUMN, "column \"{new}\" of relation \"{}\" already exists", table.name);
         }
         self.lock_family(table.oid, LockMode::AccessExclusive)?;
-        self.edit_column(table.oid, old, true, &|column| column.name = new.clone())
+        self.edit_column(table.oid, old, true, &|column| column.name = new.clone())?;
+        self.rename_time_key(table.oid, old, new)
     }
 
     pub fn set_schema(&mut self, statement: &ast::AlterObjectSchemaStmt) -> Result<()> {

@@ -279,7 +279,10 @@ fn absent(kind: ObjectType, node: &NodeEnum) -> Error {
         ObjectOperator => tarn_sql::builtin::registry().named(name).next().is_some(),
         ObjectCollation => system::COLLATIONS.iter().any(|known| known.1 == name),
         ObjectOpclass | ObjectOpfamily => system::is_operator_class_or_family(name),
-        ObjectAccessMethod => name == "heap" || system::INDEX_METHODS.iter().any(|known| known.0.name() == name),
+        ObjectAccessMethod => {
+            system::TABLE_METHODS.iter().any(|known| known.2 == name)
+                || system::INDEX_METHODS.iter().any(|known| known.0.name() == name)
+        }
         ObjectLanguage => matches!(name, "sql" | "plpgsql" | "internal"),
         ObjectTablespace => name.starts_with("pg_"),
         ObjectRule => name == "_RETURN",

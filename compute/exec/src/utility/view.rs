@@ -180,7 +180,7 @@ impl Ddl<'_> {
             return Ok(None);
         };
         options::check_tablespace(&into.table_space_name)?;
-        options::check_table_method(&into.access_method)?;
+        table.method = self.table_method(&table, &into.access_method, false)?;
         options::set(&mut table.options, Owner::Table, &into.options)?;
         table.storage = self.new_storage(&table);
         let oid = table.oid;
@@ -194,6 +194,7 @@ impl Ddl<'_> {
             }
             self.add_query_columns(&mut table, &query.tree.columns, query.tree.select(), &into.col_names)?;
             table.view = Some(View { rule_oid: self.new_oid()?, query, populated: !into.skip_data });
+            self.choose_clustering(&mut table)?;
             self.put(table)?;
             return (!into.skip_data).then(|| self.populate(oid)).transpose();
         }
@@ -215,6 +216,7 @@ impl Ddl<'_> {
             bail!(WRONG_OBJECT_TYPE, "prepared statement is not a SELECT");
         }
         self.add_query_columns(&mut table, &plan.columns, select.as_ref(), &into.col_names)?;
+        self.choose_clustering(&mut table)?;
         self.put(table)?;
         if into.skip_data {
             // `EXECUTE` reports a count even if it is not run.
