@@ -1,10 +1,11 @@
-//! The command line. Every flag has a `TARN_*` variable.
+//! The command line. Every flag of `start` has a `TARN_*` variable.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
+use tarn_transfer::{ExportOptions, ImportOptions};
 
 /// A serverless PostgreSQL-compatible database on your own bucket.
 #[derive(Parser)]
@@ -21,6 +22,10 @@ pub enum Command {
 TARN_ADMIN_PASSWORD is the first password of role postgres, and TARN_ADMIN_TOKEN is the operator's bearer token.
 Unset, each is generated and kept in the data folder. TARN_LOG sets the log level.")]
     Start(StartFlags),
+    /// Load a CSV, JSON Lines or Parquet file into a table, in one transaction.
+    Import(ImportOptions),
+    /// Write a table or a query's rows as CSV, JSON Lines or Parquet.
+    Export(ExportOptions),
 }
 
 #[derive(Args)]

@@ -30,6 +30,8 @@ fn main() -> ExitCode {
         .init();
     let outcome = match cli.command {
         Command::Start(flags) => start::run(flags),
+        Command::Import(options) => tarn_transfer::import(&options),
+        Command::Export(options) => tarn_transfer::export(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,5 +1,6 @@
 //! Tests that run the real `tarn` binary, all in one test program so that it is linked once.
 
+mod columnar;
 mod concurrency;
 mod definitions;
 mod harness;
@@ -10,4 +11,6 @@ mod restarts;
 mod scripts;
 mod sessions;
 mod startup;
+mod time_series;
+mod transfer;
 mod wire;
