@@ -155,6 +155,10 @@ pub fn set(parameters: &mut Options, owner: Owner, list: &[ast::Node]) -> Result
         if owner == Owner::View {
             value.make_ascii_lowercase();
         }
+        // The grammar takes a bare `time` or `timestamp` for the type.
+        if let (TIME_KEY, Some(NodeEnum::TypeName(_))) = (name, option.arg.get()) {
+            value = value.trim_start_matches("pg_catalog.").to_owned();
+        }
         match (option.defnamespace.as_str(), owner, name) {
             ("", Owner::Table, "oids") if parse_flag(&value) == Some(false) => continue,
             ("", Owner::Table, "oids") => return Err(Error::unsupported("a table declared WITH OIDS")),

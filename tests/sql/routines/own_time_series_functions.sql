@@ -1,0 +1,20 @@
+-- Many schemas define these names themselves, and their definitions are the ones that count.
+DROP AGGREGATE IF EXISTS first(anyelement, "any");
+DROP FUNCTION IF EXISTS time_bucket(interval, timestamp);
+CREATE FUNCTION keep_old(anyelement, anyelement) RETURNS anyelement LANGUAGE sql IMMUTABLE STRICT AS 'SELECT $1';
+CREATE AGGREGATE first(anyelement) (sfunc = keep_old, stype = anyelement);
+CREATE FUNCTION add_product(numeric, numeric, numeric) RETURNS numeric LANGUAGE sql AS 'SELECT $1 + $2 * $3';
+CREATE AGGREGATE last(numeric, numeric) (sfunc = add_product, stype = numeric, initcond = 0);
+CREATE FUNCTION time_bucket(interval, timestamp) RETURNS text LANGUAGE sql AS $$SELECT 'mine'$$;
+CREATE TABLE readings (value int, at int, first text, last text);
+INSERT INTO readings VALUES (10, 3, 'a', 'b'), (20, 1, 'c', 'd');
+SELECT first(value ORDER BY at), last(value, at) FROM readings;
+SELECT r.first, r.last FROM readings r ORDER BY 1;
+SELECT time_bucket('1 day', timestamp '2024-01-01'), time_bucket('1 day', date '2024-01-01');
+CREATE VIEW summary AS SELECT last(value, at), time_bucket('1 day', timestamp '2024-01-01') FROM readings;
+SELECT pg_get_viewdef('summary');
+SELECT 'first'::regproc, 'time_bucket(interval, timestamp)'::regprocedure, pg_function_is_visible('last'::regproc);
+SELECT pronamespace::regnamespace FROM pg_proc WHERE oid = 'time_bucket'::regproc;
+COMMENT ON FUNCTION time_bucket IS 'my own';
+DROP FUNCTION time_bucket CASCADE;
+DROP AGGREGATE first(anyelement), last(numeric, numeric);
