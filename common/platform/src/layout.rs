@@ -1,7 +1,7 @@
 //! Where each kind of object lives in the bucket. Numbers that are listed are padded, so that names sort by them.
 
 use object_store::path::Path;
-use tarn_format::{DatabaseId, Epoch, RunId};
+use tarn_format::{DatabaseId, Epoch, Lsn, RunId};
 use uuid::Uuid;
 
 /// A folder of objects that are named by consecutive numbers.
@@ -63,6 +63,53 @@ pub fn run(id: DatabaseId, run: RunId) -> Path {
 pub fn parse_run(path: &Path) -> Option<RunId> {
     let [incarnation, counter, sequence] = numbers(path)?;
     Some(RunId { epoch: Epoch { incarnation, counter }, sequence })
+}
+
+/// For other tools: which folder each database's name stands for.
+pub fn database_index() -> Path {
+    "databases.json".into()
+}
+
+/// For other tools: which folder each table's name stands for.
+pub fn table_index(id: DatabaseId) -> Path {
+    database(id).join("tables.json")
+}
+
+pub fn tables(id: DatabaseId) -> Path {
+    database(id).join("tables")
+}
+
+/// The root of an Iceberg table.
+pub fn table(id: DatabaseId, oid: u32) -> Path {
+    tables(id).join(oid.to_string())
+}
+
+/// `written_for` is the LSN of the base that the fold was making.
+pub fn parquet_file(id: DatabaseId, oid: u32, written_for: Lsn, file: Uuid) -> Path {
+    table(id, oid).join("data").join(format!("{written_for}-{file}.parquet"))
+}
+
+pub fn iceberg_manifest(id: DatabaseId, oid: u32, written_for: Lsn, role: &str) -> Path {
+    table(id, oid).join("metadata").join(format!("{written_for}-{role}.avro"))
+}
+
+pub fn iceberg_metadata(id: DatabaseId, oid: u32, written_for: Lsn) -> Path {
+    table(id, oid).join("metadata").join(format!("v{written_for}.metadata.json"))
+}
+
+pub fn iceberg_version_hint(id: DatabaseId, oid: u32) -> Path {
+    table(id, oid).join("metadata").join("version-hint.text")
+}
+
+/// The oid of the table that an object under [`tables`] belongs to.
+pub fn parse_table(path: &Path) -> Option<u32> {
+    path.parts().nth(3)?.as_ref().parse().ok()
+}
+
+/// The LSN in the name of an object under [`tables`]. Only the version hint has none.
+pub fn parse_written_for(path: &Path) -> Option<Lsn> {
+    let name = path.filename()?;
+    name.strip_prefix('v').unwrap_or(name).split(['-', '.']).next()?.parse().ok().map(Lsn)
 }
 
 /// The numbers that make up an object's name, with dashes between them.

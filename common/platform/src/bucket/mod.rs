@@ -9,6 +9,7 @@ mod folder;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 use std::{fmt, io};
 
@@ -70,12 +71,23 @@ fn with_causes(error: &dyn std::error::Error) -> String {
     message
 }
 
+tokio::task_local! {
+    static REQUESTS: Arc<AtomicU64>;
+}
+
+/// Counts the requests that a future sends to any bucket. What a cache answers is no request.
+pub async fn count_requests<F: Future>(counter: &Arc<AtomicU64>, future: F) -> F::Output {
+    REQUESTS.scope(counter.clone(), future).await
+}
+
 #[derive(Clone)]
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
     /// `None` runs requests in place, which keeps tests deterministic.
     runtime: Option<Handle>,
     is_remote: bool,
+    /// A URL, or a folder's absolute path.
+    root: Arc<str>,
     cache: Option<Arc<DiskCache>>,
 }
 
@@ -89,11 +101,12 @@ impl Bucket {
     /// Takes a folder, or an `s3://`, `gs://` or `az://` URL with its credentials in the environment.
     pub fn open(location: &str, runtime: Handle) -> Result<Self, StoreError> {
         let (store, is_remote) = connect::connect(location, &runtime)?;
-        Ok(Self { store, runtime: Some(runtime), is_remote, cache: None })
+        let root = if is_remote { location.to_owned() } else { store.to_string() };
+        Ok(Self { store, runtime: Some(runtime), is_remote, root: root.trim_end_matches('/').into(), cache: None })
     }
 
     pub fn over(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, runtime: None, is_remote: false, cache: None }
+        Self { store, runtime: None, is_remote: false, root: "".into(), cache: None }
     }
 
     pub fn in_memory() -> Self {
@@ -113,6 +126,11 @@ impl Bucket {
     /// For libraries that make their own requests.
     pub fn store(&self) -> Arc<dyn ObjectStore> {
         self.store.clone()
+    }
+
+    /// How other tools name an object: by its URL, or by its absolute path if the bucket is a folder.
+    pub fn url(&self, path: &Path) -> String {
+        format!("{}/{path}", self.root)
     }
 
     pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<(), BucketError> {
@@ -224,6 +242,7 @@ impl Bucket {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
+        REQUESTS.try_with(|counter| counter.fetch_add(1, Ordering::Relaxed)).ok();
         let request = make(self.store.clone(), path.clone());
         Ok(match &self.runtime {
             Some(runtime) => {
