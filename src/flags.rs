@@ -50,9 +50,17 @@ pub struct StartFlags {
     #[arg(long, env = "TARN_MEMORY_CACHE", value_name = "SIZE", default_value = "512MiB")]
     pub memory_cache: ByteSize,
 
+    /// Memory for columns that analytic queries have decoded. None is used until they run.
+    #[arg(long, env = "TARN_COLUMN_CACHE", value_name = "SIZE", default_value = "1GiB")]
+    pub column_cache: ByteSize,
+
     /// Space in the data folder for cached parts of the bucket.
     #[arg(long, env = "TARN_DISK_CACHE", value_name = "SIZE", default_value = "4GiB", value_parser = disk_cache_size)]
     pub disk_cache: ByteSize,
+
+    /// A table with this many rows is also kept as Parquet and Iceberg; 0 means every table.
+    #[arg(long, env = "TARN_PARQUET_MIN_ROWS", value_name = "COUNT", default_value_t = 50_000)]
+    pub parquet_min_rows: u64,
 
     /// Threads that run queries [default: one for each core]
     #[arg(long, env = "TARN_CORES", value_name = "COUNT")]

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
+use tarn_columnar::ColumnarBases;
 use tarn_control::ControlService;
 use tarn_platform::control::{DEFAULT_TENANT, FIRST_ROLE_OID, ScramVerifier};
 use tarn_platform::runtime::{Priority, ServiceThread};
 use tarn_platform::{BaseReaders, Bucket, Clock, Control, layout};
-use tarn_server::{Server, TlsFiles};
-use tarn_storage::{Delays, StorageNode};
+use tarn_server::{Analytics, Server, TlsFiles};
+use tarn_storage::{Delays, FoldLimits, StorageNode};
 use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -96,32 +97,49 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
     };
     let log = log_thread.handle().spawn(WalService::start(setup, NoPeers)).await?;
     let log = Arc::new(log.with_context(|| format!("cannot start with --data {}", flags.data.display()))?);
-    let storage = StorageNode::start(log.clone(), bucket.clone(), Delays::default())?;
+    let limits = FoldLimits { parquet_min_rows: flags.parquet_min_rows, ..FoldLimits::default() };
+    let storage = StorageNode::start_with(log.clone(), bucket.clone(), Delays::default(), limits)?;
 
     // A cached row is found far faster than the same row in a cached block, so rows get the larger share.
     let block_cache_bytes = flags.memory_cache.as_u64() / 3;
     let bases = Arc::new(BaseReaders::new(bucket.clone(), block_cache_bytes));
+    let bases = Arc::new(ColumnarBases::new(bases, bucket.clone(), block_cache_bytes));
     let control =
         ControlService::open(log.clone(), &*bases, clock.clone()).await.context("cannot load tenants and roles")?;
     if control.tenant_named(DEFAULT_TENANT).is_none() {
         control.create_tenant(DEFAULT_TENANT, &data.obtain(ADMIN_PASSWORD)?.0).await?;
     }
     let connection_string = connection_string(&control, data, listener.local_addr()?)?;
+    let control = Arc::new(control);
+    storage.take_names_from(control.clone());
 
+    let cores = flags.cores.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let server = tarn_server::start(tarn_server::Config {
         log: log.clone(),
         bases,
-        control: Arc::new(control),
+        control,
+        analytics: analytics(flags, &bucket, cores)?,
         bucket,
         clock,
         listener,
-        cores: flags.cores.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+        cores,
         tls: flags.tls_cert.clone().zip(flags.tls_key.clone()).map(|(certificate, key)| TlsFiles { certificate, key }),
         row_cache_bytes: (flags.memory_cache.as_u64() - block_cache_bytes) as usize,
         temp_dir: data.fresh_temp()?,
     });
     let server = Arc::new(server.context("cannot start the PostgreSQL server")?);
     Ok((Services { log, server, storage, _log_thread: log_thread }, connection_string))
+}
+
+#[cfg(feature = "analytics")]
+fn analytics(flags: &StartFlags, bucket: &Bucket, cores: usize) -> Result<Option<Arc<dyn Analytics>>> {
+    let engine = tarn_analytics::Engine::new(bucket.clone(), cores, flags.column_cache.as_u64());
+    Ok(Some(Arc::new(engine.context("cannot start the columnar engine")?)))
+}
+
+#[cfg(not(feature = "analytics"))]
+fn analytics(_: &StartFlags, _: &Bucket, _: usize) -> Result<Option<Arc<dyn Analytics>>> {
+    Ok(None)
 }
 
 async fn stop(services: Services) -> Result<()> {

@@ -13,7 +13,7 @@ pub mod run;
 pub mod runtime;
 
 pub use base::{Base, BaseReaders, BaseScan, Bases};
-pub use bucket::{Bucket, BucketError, StoreError};
+pub use bucket::{Bucket, BucketError, StoreError, count_requests};
 pub use clock::Clock;
 pub use control::Control;
 pub use log::{Log, LogUpkeep};

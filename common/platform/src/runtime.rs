@@ -40,8 +40,9 @@ impl ServiceThread {
     }
 }
 
+/// Applies to the calling thread.
 #[cfg(target_os = "linux")]
-fn set_priority(priority: Priority) {
+pub fn set_priority(priority: Priority) {
     /// The scheduler lets a thread that asks for short slices interrupt those with longer ones.
     const PROMPT_SLICE_NS: u64 = 100_000;
     let niceness = match priority {
@@ -64,4 +65,4 @@ fn set_priority(priority: Priority) {
 
 /// Only Linux keeps a priority for each thread; elsewhere it would slow the whole process.
 #[cfg(not(target_os = "linux"))]
-fn set_priority(_: Priority) {}
+pub fn set_priority(_: Priority) {}

@@ -8,7 +8,7 @@ use tarn_platform::fiber;
 use tarn_sql::Environment;
 use tarn_sql::catalog::{Catalog, Privileges, Relation, SearchPath, TEMP_SCHEMA};
 use tarn_sql::expr::Expr;
-use tarn_sql::planner::{Planning, TableStatistics};
+use tarn_sql::planner::{Executor, Planning, TableStatistics};
 use tarn_txn::Transaction;
 use tarn_types::{Env, Formats, Oid, Result, Type, TypeCatalog, TypeInfo, Value};
 
@@ -163,5 +163,9 @@ impl Planning for Context<'_> {
 
     fn is_on(&self, setting: &str) -> bool {
         self.session.is_on(setting)
+    }
+
+    fn executor(&self) -> Executor {
+        if self.session.node().analytics().is_some() { self.session.executor() } else { Executor::Row }
     }
 }

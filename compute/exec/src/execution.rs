@@ -178,15 +178,21 @@ impl Execution {
     }
 }
 
-/// Plans a statement again for its parameters' values, if they could let it use an index that it otherwise cannot.
+/// Plans a statement again for its parameters' values, if they could let it use an index that it otherwise cannot, or
+/// the columnar engine.
 pub fn specialize(cx: &Context, plan: Rc<Plan>, parameters: &[Value]) -> Result<Rc<Plan>> {
-    let Some(mut query) = plan.generic.clone() else { return Ok(plan) };
+    /// A statement that has been small this many times in a row is taken to stay so.
+    const MAX_SMALL_RUNS: u32 = 20;
+    let is_worthwhile = plan.prefers_constants || plan.small_runs.get() < MAX_SMALL_RUNS;
+    let Some(mut query) = plan.generic.as_ref().filter(|_| is_worthwhile).cloned() else { return Ok(plan) };
     query.tree.walk_exprs(|expr| {
         if let Expr::Param(index, ty) = *expr {
             *expr = Expr::Const(Constant { value: parameters[index as usize].clone(), ty });
         }
     });
-    planner::plan(cx, query).map(Rc::new)
+    let special = planner::plan(cx, query)?;
+    plan.small_runs.set(if special.is_offloaded { 0 } else { plan.small_runs.get().saturating_add(1) });
+    Ok(Rc::new(special))
 }
 
 /// Runs a plan, and returns whether it gave a row, and the changes that are still to settle.

@@ -9,6 +9,7 @@ extern crate tarn_sql;
 extern crate tarn_types;
 
 mod access;
+pub mod analytics;
 mod context;
 mod copy;
 mod eval;

@@ -211,7 +211,7 @@ impl Prepared {
         let (basis, epoch) = (Basis::of(&cx, bound.momentary), statistics.epoch());
         let generic = (!bound.parameters.is_empty() || scope.variables.is_some()).then(|| bound.query.clone());
         let mut plan = planner::plan(&cx, bound.query)?;
-        plan.generic = generic.filter(|_| plan.prefers_constants);
+        plan.generic = generic.filter(|_| plan.prefers_constants || plan.may_be_large);
         let plan = Rc::new(plan);
         self.cached.replace(Some(Cached { basis, stage: Stage::Planned(plan.clone(), epoch) }));
         Ok((cx, plan))

@@ -90,8 +90,7 @@ pub fn row_estimate(cx: &Context, table: &Relation) -> Option<f64> {
 
 fn renew(cx: &Context, table: &Relation) -> Result<Arc<TableStatistics>> {
     let (rows, total) = sample(cx, table)?;
-    let columns =
-        (0..table.columns.len()).map(|position| describe(rows.iter().map(|row| &row[position]), total)).collect();
+    let columns = (0..table.columns.len()).map(|position| describe(&rows, position, total)).collect();
     let statistics = Arc::new(TableStatistics { rows: total, columns });
     // Every session numbers its temporary tables alike.
     if !table.is_temporary() {
@@ -145,16 +144,29 @@ fn sample(cx: &Context, table: &Relation) -> Result<(Vec<Vec<Value>>, f64)> {
     Ok((rows, total.round()))
 }
 
-fn describe<'v>(values: impl ExactSizeIterator<Item = &'v Value>, total: f64) -> ColumnStatistics {
-    let sampled = values.len() as f64;
-    let mut present: Vec<&Value> = values.filter_map(Value::non_null).collect();
-    present.sort_unstable();
-    let count = present.len() as f64;
-    let runs: Vec<usize> = present.chunk_by(|a, b| a == b).map(<[_]>::len).collect();
+fn describe(rows: &[Vec<Value>], position: usize, total: f64) -> ColumnStatistics {
+    let sampled = rows.len() as f64;
+    let sorted = |rows| {
+        let mut values: Vec<&Value> = <[Vec<Value>]>::iter(rows).filter_map(|row| row[position].non_null()).collect();
+        values.sort_unstable();
+        values
+    };
+    let present = sorted(rows);
+    // Neighbouring rows often share a value, which says nothing of the rows elsewhere. So each spot counts it once.
+    let mut sightings = Vec::new();
+    for spot in rows.chunks(ROWS_PER_SPOT as usize) {
+        let mut values = sorted(spot);
+        values.dedup();
+        sightings.extend(values);
+    }
+    sightings.sort_unstable();
+    let count = sightings.len() as f64;
+    let runs: Vec<usize> = sightings.chunk_by(|a, b| a == b).map(<[_]>::len).collect();
     let (seen, once) = (runs.len() as f64, runs.iter().filter(|run| **run == 1).count() as f64);
     // Haas and Stokes's estimator: the more values were seen only once, the more were not seen.
     let distinct = if count == 0.0 { 1.0 } else { count * seen / (count - once + once * sampled / total) };
     let sample =
         present.iter().step_by(present.len().div_ceil(MAX_KEPT_VALUES).max(1)).map(|value| (*value).clone()).collect();
-    ColumnStatistics { distinct, null_fraction: if sampled == 0.0 { 0.0 } else { 1.0 - count / sampled }, sample }
+    let null_fraction = if sampled == 0.0 { 0.0 } else { 1.0 - present.len() as f64 / sampled };
+    ColumnStatistics { distinct, null_fraction, sample }
 }

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use tarn_exec::analytics::Analytics;
 use tarn_exec::session::Node;
 use tarn_platform::{Bases, Bucket, Clock, Control, Log};
 use tarn_txn::{Environment, Limits};
@@ -31,6 +32,8 @@ pub struct Config {
     pub log: Arc<dyn Log>,
     pub bases: Arc<dyn Bases>,
     pub control: Arc<dyn Control>,
+    /// Without it, the row executor runs everything.
+    pub analytics: Option<Arc<dyn Analytics>>,
     pub bucket: Bucket,
     pub clock: Clock,
     pub listener: std::net::TcpListener,
@@ -54,7 +57,7 @@ pub fn start(config: Config) -> io::Result<Server> {
     let environment =
         Environment::new(config.log, config.bases, config.bucket, config.clock.clone(), limits, Handle::current());
     let shared = Arc::new(Shared {
-        node: Node::new(environment, config.control, config.clock, config.temp_dir),
+        node: Node::new(environment, config.control, config.analytics, config.clock, config.temp_dir),
         tls: config.tls.as_ref().map(Tls::load).transpose()?,
         metrics: Metrics::new(config.cores.max(1)),
         draining: CancellationToken::new(),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tarn_format::{Direction, StorageId};
 use tarn_platform::fiber;
 
-use crate::committed::CommittedScan;
+use crate::committed::{CommittedScan, DeltaScan};
 use crate::runs::RunScan;
 use crate::span::{Batch, Rank, Span, scan_order};
 use crate::writes::{MemoryScan, MemoryTable};
@@ -18,6 +18,9 @@ const OWN_RANK: Rank = 1 << 127;
 /// Batches start small, for scans that want one row, and grow for those that go on.
 const FIRST_BATCH_ENTRIES: usize = 4;
 const LARGEST_BATCH_ENTRIES: usize = 256;
+
+/// A key, and its value unless it was deleted.
+pub type Written<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A scan of one view. It stays valid while the transaction writes, and checks for interrupts as it goes.
 pub struct Cursor {
@@ -42,10 +45,15 @@ enum Source {
     Memory { table: Rc<RefCell<MemoryTable>>, limit: u32, rank: Rank },
     Run(RunScan),
     Committed(CommittedScan),
+    Delta(DeltaScan),
 }
 
 impl Cursor {
     pub(crate) fn new(view: &View, storage: StorageId, span: Span, direction: Direction) -> Self {
+        Self::over(view, storage, span, direction, true)
+    }
+
+    pub(crate) fn over(view: &View, storage: StorageId, span: Span, direction: Direction, reads_base: bool) -> Self {
         let mut cursor =
             Self { view: view.clone(), direction, layers: SmallVec::new(), opened: 0, order: SmallVec::new() };
         if span.is_empty() {
@@ -73,8 +81,14 @@ impl Cursor {
             }
         } else if !view.transaction.is_private(storage) {
             let scan = CommittedScan::new(view.transaction.database(), &view.snapshot, storage, &span);
-            runs.extend(scan.runs().map(|(run, rank)| (run, u32::MAX, rank)));
-            add(Source::Committed(scan), span.clone());
+            if reads_base {
+                runs.extend(scan.runs().map(|(run, rank)| (run, u32::MAX, rank)));
+                add(Source::Committed(scan), span.clone());
+            } else {
+                let scan = DeltaScan::new(scan, &view.snapshot);
+                runs.extend(scan.runs().map(|(run, rank)| (run, u32::MAX, rank)));
+                add(Source::Delta(scan), span.clone());
+            }
         }
         for (run, limit, rank) in runs {
             let shared = run.span.intersection(&span);
@@ -93,26 +107,35 @@ impl Cursor {
         Ok(self.advance()?.then(|| (self.key(), self.value())))
     }
 
+    /// The next key and its value, which is `None` if it was deleted.
+    pub fn next_write(&mut self) -> Result<Option<Written<'_>>> {
+        Ok(self.advance_to_write()?.then(|| (self.key(), self.layers[self.order[0]].value())))
+    }
+
     /// Moves to the next entry, if there is one.
     pub fn advance(&mut self) -> Result<bool> {
-        loop {
-            fiber::check()?;
-            while self.order.len() > 1 && self.layers[self.order[1]].key() == self.key() {
-                self.step(1)?;
-            }
-            if !self.order.is_empty() {
-                self.step(0)?;
-            }
-            while self.reaches_next_layer() {
-                self.opened += 1;
-                self.enter(self.opened - 1)?;
-            }
-            match self.order.first() {
-                None => return Ok(false),
-                Some(&first) if self.layers[first].value().is_some() => return Ok(true),
-                Some(_) => {}
+        while self.advance_to_write()? {
+            if self.layers[self.order[0]].value().is_some() {
+                return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    #[inline]
+    fn advance_to_write(&mut self) -> Result<bool> {
+        fiber::check()?;
+        while self.order.len() > 1 && self.layers[self.order[1]].key() == self.key() {
+            self.step(1)?;
+        }
+        if !self.order.is_empty() {
+            self.step(0)?;
+        }
+        while self.reaches_next_layer() {
+            self.opened += 1;
+            self.enter(self.opened - 1)?;
+        }
+        Ok(!self.order.is_empty())
     }
 
     /// The key on which [`advance`](Self::advance) stopped.
@@ -180,6 +203,7 @@ impl Layer {
                     );
                 }
                 Source::Run(scan) => scan.fill(batch, remaining, direction)?,
+                Source::Delta(scan) => scan.fill(&view.snapshot, batch, remaining, max_entries)?,
                 Source::Committed(scan) => {
                     let covered = scan.fill(
                         view.transaction.database(),

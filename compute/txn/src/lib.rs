@@ -35,7 +35,7 @@ pub use lock::{AdvisoryKey, LockInfo, LockMode, LockScope, LockTarget, RowLockMo
 pub use sequence::{SequenceOptions, SequenceState};
 pub use span::MAX_KEY_BYTES;
 pub use transaction::{Isolation, Savepoint, Transaction};
-pub use view::{LockedRow, View};
+pub use view::{Folded, LockedRow, View};
 
 use tarn_format::StorageId;
 

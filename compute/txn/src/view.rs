@@ -1,13 +1,15 @@
 //! What one statement reads: a snapshot, and the transaction's writes from before the statement began.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use tarn_format::{Direction, Lsn, StorageId, key};
+use tarn_format::{DatabaseId, Direction, Generation, Lsn, StorageId, key};
+use tarn_platform::Base;
 
 use crate::snapshot::Snapshot;
 use crate::span::Span;
-use crate::{Cursor, Result, RowLockMode, Transaction, Wait};
+use crate::{Cursor, Result, RowLockMode, Transaction, Wait, is_temporary};
 
 /// Never changes, whatever is written or committed after it was made. Clones are the same command.
 #[derive(Clone)]
@@ -35,6 +37,16 @@ pub enum LockedRow {
     },
     /// Not locked: another transaction holds it, and the request was [`Wait::Never`].
     Busy,
+}
+
+/// The base under a view of one storage. It can be read from any thread for as long as the view lives.
+pub struct Folded {
+    pub database: DatabaseId,
+    pub generation: Generation,
+    /// `None` if no base can hold any of the storage's keys.
+    pub base: Option<Arc<dyn Base>>,
+    /// The storage's content is what it was after this commit. `None` if the transaction has written to it.
+    pub version: Option<Lsn>,
 }
 
 impl View {
@@ -73,6 +85,33 @@ impl View {
     /// Every key of `storage`, ascending.
     pub fn scan_all(&self, storage: StorageId) -> Cursor {
         Cursor::new(self, storage, Span::of(storage), Direction::Forward)
+    }
+
+    /// For a reader that takes a storage from the base itself, and [`changes`](Self::changes) on top. It counts as
+    /// having read every key.
+    pub fn folded(&self, storage: StorageId) -> Folded {
+        let (database, generation) = (self.transaction.database(), &self.snapshot.generation);
+        let is_shared = !is_temporary(storage) && !self.transaction.is_private(storage);
+        if is_shared && self.tracks_reads {
+            self.transaction.note_read(Span::of(storage));
+        }
+        let is_untouched = is_shared && self.transaction.0.writes.borrow().storage(storage).is_none();
+        Folded {
+            database: database.id(),
+            generation: generation.number,
+            base: generation.base.clone().filter(|_| is_shared),
+            version: is_untouched.then(|| database.committed.last_written(storage).min(self.snapshot.lsn)),
+        }
+    }
+
+    /// Every key of `storage` that was written after the base, ascending. Read it with [`Cursor::next_write`].
+    pub fn changes(&self, storage: StorageId) -> Cursor {
+        Cursor::over(self, storage, Span::of(storage), Direction::Forward, false)
+    }
+
+    /// Fails if the snapshot has expired, after which its base may be deleted.
+    pub fn check(&self) -> Result<()> {
+        self.snapshot.check()
     }
 
     /// The keys of `storage` that have been committed since the snapshot, or `None` if they are too many to list.

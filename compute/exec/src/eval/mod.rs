@@ -11,7 +11,7 @@ use std::borrow::Cow;
 pub use cast::{check_domain, convert, record_as};
 pub use frame::Frame;
 use smallvec::SmallVec;
-pub use subplan::{SubplanState, subplan_values};
+pub use subplan::{SubplanState, subplan_set, subplan_values};
 use tarn_sql::ast::NodeEnum;
 use tarn_sql::bind::{Binder, Clause, Coercion};
 use tarn_sql::expr::{Call, Callee, Case, Expr, Test};

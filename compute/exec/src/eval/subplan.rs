@@ -76,6 +76,13 @@ pub fn subplan_values(index: u32, cx: &Context, frame: &mut Frame) -> Result<Vec
     with_state(index as usize, ty, cx, frame, |state| state.rows.iter().map(|row| row[0].clone()).collect())
 }
 
+/// The same, and NULL if that is among them.
+pub fn subplan_set(index: u32, cx: &Context, frame: &mut Frame) -> Result<Vec<Value>> {
+    let values =
+        |state: &SubplanState| state.rows.iter().chain(&state.partial_rows).map(|row| row[0].clone()).collect();
+    with_state(index as usize, Type::of(tarn_types::oid::BOOL), cx, frame, values)
+}
+
 impl<'p> SubplanState<'p> {
     fn compute(&mut self, plan: &Subplan, ty: Type, cx: &Context, frame: &mut Frame<'p>) -> Result<Value> {
         if plan.kind == SubqueryKind::Exists {

@@ -1,13 +1,16 @@
 //! Puts a plan's operators into words.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use foldhash::HashMap;
 use tarn_sql::catalog::{IndexKey, Relation};
 use tarn_sql::deparse;
 use tarn_sql::expr::{Expr, Slot};
-use tarn_sql::plan::{IndexPath, Node, Op, Path, Plan, Probe, RowSlots, Scan};
+use tarn_sql::plan::{IndexPath, JoinOutput, Node, Op, Path, Plan, Probe, RowSlots, Scan};
 use tarn_sql::query::{Command, SetOperator, SortKey};
 use tarn_types::{Result, quote_identifier};
 
+use crate::analytics::ScanReport;
 use crate::context::{Context, check_stack};
 use crate::operators::{Meters, Reading};
 
@@ -88,7 +91,7 @@ impl Describer<'_> {
         if let Op::Project { items, .. } | Op::Expand { items, .. } = &*node.op {
             items.iter().for_each(|item| drop(self.slot_names.insert(item.slot, self.show(&item.expr))));
         }
-        let step = match &*node.op {
+        let mut step = match &*node.op {
             Op::Project { .. } | Op::Prune { .. } => return Ok(inputs.remove(0)),
             Op::Filter { condition, .. } => {
                 inputs[0].details.push(("Filter", self.show(condition)));
@@ -97,6 +100,8 @@ impl Describer<'_> {
             Op::Scan(scan) => self.scan(scan),
             op => Step { inputs, ..self.operator(op) },
         };
+        step.details
+            .extend(self.meters.and_then(|meters| meters.scan(node)).iter().flat_map(|report| scan_details(report)));
         Ok(Step { rows: node.rows, cost: node.cost, reading: self.meters.map(|meters| meters.reading(node)), ..step })
     }
 
@@ -133,8 +138,12 @@ impl Describer<'_> {
                 join("Nested Loop", "Nested Loop", if *keep_outer { "Left" } else { "Inner" }, details)
             }
             Op::HashJoin(plan) => {
-                let side =
-                    ["Inner", "Left", "Right", "Full"][usize::from(plan.probe.keep) + 2 * usize::from(plan.build.keep)];
+                let kept = usize::from(plan.probe.keep) + 2 * usize::from(plan.build.keep);
+                let side = match plan.output {
+                    JoinOutput::Pairs => ["Inner", "Left", "Right", "Full"][kept],
+                    JoinOutput::Matched => "Semi",
+                    JoinOutput::Unmatched => "Anti",
+                };
                 let keys = plan
                     .probe
                     .keys
@@ -193,6 +202,12 @@ impl Describer<'_> {
                 step.names.push(("Operation", verb.into()));
                 Step { kind: "ModifyTable", ..step }
             }
+            Op::Columnar { input, .. } => {
+                let was_declined = self.meters.is_some_and(|meters| meters.was_declined(input));
+                let engine = if was_declined { "row executor, as DataFusion declined" } else { "DataFusion" };
+                Step { details: vec![("Engine", engine.into())], ..plain("Columnar") }
+            }
+            Op::Feed { .. } => Step { details: vec![("Engine", "row executor".into())], ..plain("Rows") },
             Op::Scan(_) | Op::Filter { .. } | Op::Project { .. } | Op::Prune { .. } => {
                 unreachable!("`step` describes these")
             }
@@ -285,6 +300,18 @@ impl Describer<'_> {
         }
         conjunction(terms)
     }
+}
+
+fn scan_details(report: &ScanReport) -> [(&'static str, String); 5] {
+    let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+    let pruning = |all, pruned| format!("read={} pruned={}", read(all) - read(pruned), read(pruned));
+    [
+        ("Parquet Files", pruning(&report.files, &report.files_pruned)),
+        ("Row Groups", pruning(&report.groups, &report.groups_pruned)),
+        ("Fresh Rows", read(&report.fresh_rows).to_string()),
+        ("Column Cache", format!("hits={} misses={}", read(&report.cache_hits), read(&report.cache_misses))),
+        ("Bucket Requests", read(&report.bucket_requests).to_string()),
+    ]
 }
 
 fn conjunction(mut terms: Vec<String>) -> Option<String> {

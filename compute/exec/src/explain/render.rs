@@ -34,7 +34,11 @@ fn add_lines(step: &Step, mut arrow: Option<usize>, options: &Options, lines: &m
         Some(reading) if reading.loops == 0 => line += " (never executed)",
         Some(reading) => {
             let [first, total] = [reading.first_row, reading.total].map(|time| milliseconds(time, reading.loops));
-            let time = if options.timing { format!("time={first:.3}..{total:.3} ") } else { String::new() };
+            let time = if options.timing && !reading.is_untimed {
+                format!("time={first:.3}..{total:.3} ")
+            } else {
+                String::new()
+            };
             line += &format!(
                 " (actual {time}rows={:.2} loops={})",
                 reading.rows as f64 / reading.loops as f64,
@@ -79,7 +83,7 @@ fn object(step: &Step, options: &Options) -> Value {
         members.extend(
             times
                 .into_iter()
-                .filter(|_| options.timing)
+                .filter(|_| options.timing && !reading.is_untimed)
                 .map(|(name, time)| (name, json!(milliseconds(time, reading.loops)))),
         );
     }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use tarn_sql::plan::{HashJoin, JoinSide};
+use tarn_sql::plan::{HashJoin, JoinOutput, JoinSide};
 use tarn_types::{Result, Value};
 
 use super::{Boxed, Operator};
@@ -243,7 +243,7 @@ impl<'p> Operator<'p> for Join<'p> {
                 }
                 Phase::Matching(END, has_matched) => {
                     self.phase = Phase::Probing;
-                    if self.plan.probe.keep && !has_matched {
+                    if (self.plan.probe.keep || self.plan.output == JoinOutput::Unmatched) && !has_matched {
                         frame.clear(&self.plan.build.slots);
                         return Ok(true);
                     }
@@ -252,7 +252,10 @@ impl<'p> Operator<'p> for Join<'p> {
                     self.restore(number as usize, frame);
                     let matches = passes(&self.plan.condition, cx, frame)?;
                     self.phase = Phase::Matching(self.table.following[number as usize], has_matched || matches);
-                    if matches {
+                    if matches && self.plan.output != JoinOutput::Pairs {
+                        self.phase = Phase::Probing;
+                    }
+                    if matches && self.plan.output != JoinOutput::Unmatched {
                         self.table.matched[number as usize] = true;
                         return Ok(true);
                     }

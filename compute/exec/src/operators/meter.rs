@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -10,6 +12,7 @@ use tarn_types::Result;
 
 use super::{Boxed, Operator};
 use crate::Context;
+use crate::analytics::ScanReport;
 use crate::eval::Frame;
 
 #[derive(Clone, Copy, Default)]
@@ -18,20 +21,62 @@ pub struct Reading {
     pub rows: u64,
     pub first_row: Duration,
     pub total: Duration,
+    /// The columnar engine's operators run side by side, so it only counts their rows.
+    pub is_untimed: bool,
 }
 
-type SharedReading = Rc<Cell<Reading>>;
+#[derive(Default)]
+struct Meter {
+    reading: Rc<Cell<Reading>>,
+    columnar_rows: Option<Arc<AtomicU64>>,
+    scan: Option<Arc<ScanReport>>,
+    was_declined: bool,
+}
 
 #[derive(Clone, Default)]
-pub struct Meters(Rc<RefCell<HashMap<*const Node, SharedReading>>>);
+pub struct Meters(Rc<RefCell<HashMap<*const Node, Meter>>>);
 
 impl Meters {
+    fn with<T>(&self, node: &Node, action: impl FnOnce(&mut Meter) -> T) -> T {
+        action(self.0.borrow_mut().entry(node).or_default())
+    }
+
     pub(super) fn wrap<'p>(&self, node: &Node, inner: Boxed<'p>) -> Boxed<'p> {
-        Box::new(Metered { inner, reading: self.0.borrow_mut().entry(node).or_default().clone(), is_first: true })
+        let reading = self.with(node, |meter| {
+            (meter.columnar_rows, meter.scan) = (None, None);
+            meter.reading.clone()
+        });
+        Box::new(Metered { inner, reading, is_first: true })
+    }
+
+    pub fn row_counter(&self, node: &Node) -> Arc<AtomicU64> {
+        self.with(node, |meter| meter.columnar_rows.get_or_insert_default().clone())
+    }
+
+    pub fn scan_report(&self, node: &Node) -> Arc<ScanReport> {
+        self.with(node, |meter| meter.scan.get_or_insert_default().clone())
+    }
+
+    /// The row executor ran this input of the columnar engine.
+    pub fn note_declined(&self, node: &Node) {
+        self.with(node, |meter| meter.was_declined = true);
+    }
+
+    pub fn was_declined(&self, node: &Node) -> bool {
+        self.with(node, |meter| meter.was_declined)
+    }
+
+    pub fn scan(&self, node: &Node) -> Option<Arc<ScanReport>> {
+        self.with(node, |meter| meter.scan.clone())
     }
 
     pub fn reading(&self, node: &Node) -> Reading {
-        self.0.borrow().get(&std::ptr::from_ref(node)).map(|reading| reading.get()).unwrap_or_default()
+        self.with(node, |meter| match &meter.columnar_rows {
+            Some(rows) => {
+                Reading { loops: 1, rows: rows.load(Ordering::Relaxed), is_untimed: true, ..Reading::default() }
+            }
+            None => meter.reading.get(),
+        })
     }
 }
 
@@ -50,6 +95,7 @@ impl Metered<'_> {
             rows: before.rows + rows,
             first_row,
             total: before.total + elapsed,
+            is_untimed: false,
         });
     }
 }

@@ -20,11 +20,13 @@ mod window_frame;
 pub use cte::{CteState, finish_changing_ctes};
 pub use lock::{Locked, lock_row};
 pub use meter::{Meters, Reading};
+pub use simple::may_pass;
 use tarn_sql::plan::{Node, Op};
 use tarn_types::Result;
 pub use window::declare_window_functions;
 
 use crate::Context;
+use crate::analytics::Offloaded;
 use crate::eval::Frame;
 
 pub trait Operator<'p> {
@@ -83,6 +85,8 @@ pub fn build<'p>(node: &'p Node, frame: &Frame<'p>) -> Boxed<'p> {
         }
         Op::Lock { input, rows, recheck } => Box::new(lock::Lock { input: of(input), rows, recheck }),
         Op::Modify(plan) => Box::new(crate::modify::Modify::new(plan, of(&plan.input))),
+        Op::Columnar { input, slots } => Box::new(Offloaded::new(input, slots)),
+        Op::Feed { input, .. } => return of(input),
     };
     match &frame.meters {
         Some(meters) => meters.wrap(node, operator),

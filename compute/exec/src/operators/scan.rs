@@ -58,13 +58,7 @@ impl Stored<'_> {
     fn open(&mut self, cx: &Context, frame: &mut Frame) -> Result<Source> {
         let table = &*self.scan.row.table;
         if self.are_indexes_readable.is_none() {
-            if !store::is_readable(cx, frame.view(), table, table.storage)? {
-                let name = &table.name;
-                bail!(
-                    SERIALIZATION_FAILURE,
-                    "could not serialize access: table \"{name}\" was rewritten since the snapshot"
-                );
-            }
+            store::require_readable(cx, frame.view(), table)?;
             self.are_indexes_readable = Some(is_readable(&self.scan.path, table, cx, frame)?);
         }
         self.follow(&self.scan.path, cx, frame)

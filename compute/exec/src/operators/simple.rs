@@ -61,12 +61,16 @@ pub struct Prune<'p> {
     pub is_open: bool,
 }
 
+/// Whether a partition may hold rows that pass the tests of its key columns.
+pub fn may_pass(partition: &Relation, tests: &[Vec<KeyTest>], cx: &Context, frame: &mut Frame) -> Result<bool> {
+    let mut evaluated = |test: &KeyTest| Ok((test.comparison, probe_values(&test.probe, cx, frame)?.into_vec()));
+    let columns = tests.iter().map(|tests| tests.iter().map(&mut evaluated).collect());
+    Ok(tarn_sql::plan::WantedKeys::new(&columns.collect::<Result<Vec<_>>>()?).may_be_in(&cx.catalog, partition))
+}
+
 impl<'p> Operator<'p> for Prune<'p> {
     fn start(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<()> {
-        let mut evaluated = |test: &KeyTest| Ok((test.comparison, probe_values(&test.probe, cx, frame)?.into_vec()));
-        let columns = self.tests.iter().map(|tests| tests.iter().map(&mut evaluated).collect());
-        self.is_open = tarn_sql::plan::WantedKeys::new(&columns.collect::<Result<Vec<_>>>()?)
-            .may_be_in(&cx.catalog, self.partition);
+        self.is_open = may_pass(self.partition, self.tests, cx, frame)?;
         if self.is_open { self.input.start(cx, frame) } else { Ok(()) }
     }
 

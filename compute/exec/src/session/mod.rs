@@ -138,6 +138,14 @@ impl Session {
         self.settings.borrow().work_mem_bytes
     }
 
+    pub fn query_memory_bytes(&self) -> usize {
+        self.settings.borrow().query_memory_bytes
+    }
+
+    pub fn executor(&self) -> tarn_sql::planner::Executor {
+        self.settings.borrow().executor
+    }
+
     /// Differs whenever a setting that a plan may depend on does, and returns to its old value with that setting.
     pub fn settings_version(&self) -> u64 {
         self.settings.borrow().fingerprint

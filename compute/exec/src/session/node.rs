@@ -16,6 +16,7 @@ use tarn_types::{Result, datetime};
 use super::Backend;
 use super::listen::Listeners;
 use super::worker::Background;
+use crate::analytics::Analytics;
 use crate::context::interrupted;
 use crate::state::DatabaseState;
 
@@ -25,6 +26,7 @@ const LAST_PID: u32 = i32::MAX as u32;
 pub struct Node {
     environment: Arc<Environment>,
     control: Arc<dyn Control>,
+    analytics: Option<Arc<dyn Analytics>>,
     clock: Clock,
     pub(super) temp_dir: PathBuf,
     started_at: i64,
@@ -60,11 +62,18 @@ pub struct Usage {
 }
 
 impl Node {
-    pub fn new(environment: Environment, control: Arc<dyn Control>, clock: Clock, temp_dir: PathBuf) -> Arc<Self> {
+    pub fn new(
+        environment: Environment,
+        control: Arc<dyn Control>,
+        analytics: Option<Arc<dyn Analytics>>,
+        clock: Clock,
+        temp_dir: PathBuf,
+    ) -> Arc<Self> {
         crate::install();
         Arc::new(Self {
             environment: Arc::new(environment),
             control,
+            analytics,
             started_at: datetime::from_unix_micros(clock.wall_us()),
             clock,
             temp_dir,
@@ -76,6 +85,14 @@ impl Node {
 
     pub fn control(&self) -> &dyn Control {
         &*self.control
+    }
+
+    pub(crate) fn analytics(&self) -> Option<&dyn Analytics> {
+        self.analytics.as_deref()
+    }
+
+    pub(crate) fn temp_dir(&self) -> &std::path::Path {
+        &self.temp_dir
     }
 
     pub fn clock(&self) -> &Clock {

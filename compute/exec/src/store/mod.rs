@@ -200,6 +200,15 @@ pub fn discard_temporary(session: &Session) -> Result<()> {
     utility::drop_temporary_objects(session)
 }
 
+#[inline]
+pub fn require_readable(cx: &Context, view: &View, table: &Relation) -> Result<()> {
+    if !is_readable(cx, view, table, table.storage)? {
+        let name = &table.name;
+        bail!(SERIALIZATION_FAILURE, "could not serialize access: table \"{name}\" was rewritten since the snapshot");
+    }
+    Ok(())
+}
+
 /// Whether a view may read a storage. An index that was built after the snapshot lacks the rows deleted in between,
 /// and a table that was rewritten after it would look empty.
 #[inline]

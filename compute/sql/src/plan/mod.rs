@@ -9,6 +9,7 @@ mod modify;
 mod prune;
 mod slots;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use arcstr::ArcStr;
@@ -37,8 +38,14 @@ pub struct Plan {
     pub estimated: bool,
     /// With constants in place of its parameters, it might use a partial or an expression index.
     pub prefers_constants: bool,
-    /// If so, and it has parameters: the query, to be planned again for their values.
+    /// With constants in place of its parameters, it might be better run by the columnar engine.
+    pub may_be_large: bool,
+    /// If either, and it has parameters: the query, to be planned again for their values.
     pub generic: Option<Stored<Query>>,
+    /// How many times in a row that has shown it to be small.
+    pub small_runs: Cell<u32>,
+    /// The columnar engine runs some of it.
+    pub is_offloaded: bool,
 }
 
 /// Where `WHERE CURRENT OF` finds the row that a cursor's last row came from.
@@ -228,6 +235,16 @@ pub enum Op {
         recheck: Option<Expr>,
     },
     Modify(ModifyPlan),
+    /// The columnar engine runs the input, which reads no slot from outside, and fills these slots.
+    Columnar {
+        input: Node,
+        slots: Vec<Slot>,
+    },
+    /// Within that: the row executor runs the input, and gives the engine these slots.
+    Feed {
+        input: Node,
+        slots: Vec<Slot>,
+    },
 }
 
 /// Where a table's row is put.
@@ -294,7 +311,17 @@ pub struct HashJoin {
     pub probe: JoinSide,
     pub build: JoinSide,
     pub condition: Option<Expr>,
+    pub output: JoinOutput,
     pub depends_on: Vec<Slot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinOutput {
+    Pairs,
+    /// Each probe row that has a match, once.
+    Matched,
+    /// Each probe row that has none.
+    Unmatched,
 }
 
 #[derive(Debug)]
@@ -304,6 +331,36 @@ pub struct JoinSide {
     /// Its rows that match nothing are returned too.
     pub keep: bool,
     pub slots: Vec<Slot>,
+}
+
+/// Defines the shared and the mutable form of listing a node's inputs.
+macro_rules! inputs {
+    ($name:ident, $iter:ident $(, $mutable:tt)?) => {
+        pub fn $name(&$($mutable)? self) -> Vec<&$($mutable)? Node> {
+            match &$($mutable)? *self.op {
+                Op::Values { .. } | Op::Scan(_) | Op::Functions { .. } => Vec::new(),
+                Op::Cte { .. } | Op::Working { .. } | Op::Transition { .. } => Vec::new(),
+                Op::Filter { input, .. }
+                | Op::Prune { input, .. }
+                | Op::Project { input, .. }
+                | Op::Expand { input, .. }
+                | Op::Sort { input, .. }
+                | Op::Unique { input, .. }
+                | Op::Aggregate { input, .. }
+                | Op::Window { input, .. }
+                | Op::Limit { input, .. }
+                | Op::Lock { input, .. }
+                | Op::Columnar { input, .. }
+                | Op::Feed { input, .. }
+                | Op::Modify(ModifyPlan { input, .. }) => vec![input],
+                Op::NestedLoop { outer: left, inner: right, .. }
+                | Op::SetOperation { left, right, .. }
+                | Op::Recursive { initial: left, step: right, .. } => vec![left, right],
+                Op::HashJoin(join) => vec![&$($mutable)? join.probe.input, &$($mutable)? join.build.input],
+                Op::Append { inputs } => inputs.$iter().collect(),
+            }
+        }
+    };
 }
 
 impl Node {
@@ -323,28 +380,23 @@ impl Node {
         Self::new(op(self), rows, cost)
     }
 
-    pub fn inputs(&self) -> Vec<&Node> {
-        match &*self.op {
-            Op::Values { .. } | Op::Scan(_) | Op::Functions { .. } => Vec::new(),
-            Op::Cte { .. } | Op::Working { .. } | Op::Transition { .. } => Vec::new(),
-            Op::Filter { input, .. }
-            | Op::Prune { input, .. }
-            | Op::Project { input, .. }
-            | Op::Expand { input, .. }
-            | Op::Sort { input, .. }
-            | Op::Unique { input, .. }
-            | Op::Aggregate { input, .. }
-            | Op::Window { input, .. }
-            | Op::Limit { input, .. }
-            | Op::Lock { input, .. }
-            | Op::Modify(ModifyPlan { input, .. }) => vec![input],
-            Op::NestedLoop { outer: left, inner: right, .. }
-            | Op::SetOperation { left, right, .. }
-            | Op::Recursive { initial: left, step: right, .. } => vec![left, right],
-            Op::HashJoin(join) => vec![&join.probe.input, &join.build.input],
-            Op::Append { inputs } => inputs.iter().collect(),
-        }
+    /// Moves the node out, leaving a placeholder.
+    #[must_use]
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::once())
     }
+
+    inputs!(inputs, iter);
+    inputs!(inputs_mut, iter_mut, mut);
+}
+
+/// Whether an expression has one value for all the rows of a plan that reads no slot from outside, unless it is volatile.
+pub fn is_fixed(expr: &Expr, subplans: &[Subplan]) -> bool {
+    !expr.contains(&mut |part| match part {
+        Expr::Column(..) | Expr::Operand(_) => true,
+        Expr::Subplan { index, .. } => !subplans[*index as usize].depends_on.is_empty(),
+        _ => false,
+    })
 }
 
 impl Plan {

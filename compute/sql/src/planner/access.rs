@@ -2,11 +2,12 @@
 
 use tarn_types::Result;
 
-use super::Planner;
+use super::offload::COLUMNAR_SHARE;
 use super::properties::{conjuncts, provided_by};
 use super::query::{project, sort_cost};
 use super::restriction::{Limit, Restriction, over_slots};
 use super::source::Scanned;
+use super::{Executor, Planner};
 use crate::catalog::{Index, IndexMethod, RelationKind};
 use crate::expr::Expr;
 use crate::plan::{IndexPath, Node, Op, Path, Probe, RowSlots, Scan, SlotSet};
@@ -66,7 +67,11 @@ impl Planner<'_> {
         conditions: &[Expr],
         wanted: Option<&Wanted>,
     ) -> Result<Scanned> {
-        let mut candidates = self.candidates(source, &row, conditions, wanted)?;
+        let is_forced = self.state.for_columns && self.state.executor == Executor::Columnar && wanted.is_none();
+        let mut candidates = match row.table.kind {
+            RelationKind::Table if is_forced => Vec::new(),
+            _ => self.candidates(source, &row, conditions, wanted)?,
+        };
         let (chosen, rows, cost) = match candidates.iter().position(|candidate| candidate.is_single) {
             Some(single) => {
                 // One row is in order by anything of its own, though not by what it is joined to.
@@ -215,7 +220,9 @@ impl Planner<'_> {
                 .sum();
             let rank =
                 wanted.map_or(cost + checks, |wanted| wanted.cost(result_rows, cost + checks, candidate.is_ordered));
-            (rank, (candidate, rows, cost))
+            let is_columnar = self.state.for_columns && wanted.is_none() && matches!(candidate.path, Path::All);
+            let share = if is_columnar && row.table.kind != RelationKind::System { COLUMNAR_SHARE } else { 1.0 };
+            (rank * share, (candidate, rows, cost))
         });
         costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a full scan is always possible").1
     }

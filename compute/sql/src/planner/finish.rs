@@ -127,10 +127,15 @@ impl Planner<'_> {
                 over(input, reads)
             }
             Op::Modify(modify) => self.finish_modify(modify),
+            Op::Columnar { input, slots } | Op::Feed { input, slots } => {
+                let usage = self.finish(input, needed)?;
+                *slots = usage.among(needed);
+                Ok(usage)
+            }
         }
     }
 
-    fn reads_all<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> SlotSet {
+    pub(super) fn reads_all<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> SlotSet {
         let mut slots = SlotSet::default();
         exprs.for_each(|expr| self.add_reads(expr, &mut slots));
         slots

@@ -8,10 +8,11 @@ use tarn_types::{Comparison, Result};
 
 use super::Planner;
 use super::access::Wanted;
+use super::decorrelate::implied_by;
 use super::from::{Group, Member, Part};
 use super::query::project;
 use crate::expr::Expr;
-use crate::plan::{HashJoin, JoinSide, Node, Op, SlotSet};
+use crate::plan::{HashJoin, JoinOutput, JoinSide, Node, Op, SlotSet};
 use crate::query::{Computed, Source};
 
 /// With more members than this, only the smallest few are tried first.
@@ -39,6 +40,7 @@ struct Input {
     requires: SlotSet,
     is_lateral: bool,
     on: Option<Vec<Condition>>,
+    output: JoinOutput,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -120,7 +122,13 @@ impl Planner<'_> {
                 let (left, right) = (self.join(left, None)?.0, self.join(right, None)?.0);
                 let rows = (left.rows * right.rows * self.selectivity_of_all(on.iter())).max(left.rows).max(right.rows);
                 let cost = left.cost + right.cost + left.rows + right.rows + rows;
-                let node = self.hash_join((left, &slots.0, true), (right, &slots.1, true), on, (rows, cost));
+                let node = self.hash_join(
+                    (left, &slots.0, true),
+                    (right, &slots.1, true),
+                    on,
+                    JoinOutput::Pairs,
+                    (rows, cost),
+                );
                 Ok((self.filter(node, conditions), false))
             }
         }
@@ -129,11 +137,19 @@ impl Planner<'_> {
     fn problem(&mut self, members: Vec<Member>, mut conditions: Vec<Expr>, all: &SlotSet) -> Result<Problem> {
         let mut inputs = Vec::with_capacity(members.len());
         for Member { part, provides, mut optional } in members {
-            let is_local = |expr: &mut Expr| {
+            let is_local = |expr: &Expr| {
                 let slots = self.reads(expr).intersection(all);
                 !slots.is_empty() && slots.is_subset(&provides)
             };
-            let local: Vec<Expr> = optional.as_mut().unwrap_or(&mut conditions).extract_if(.., is_local).collect();
+            let applying = optional.as_mut().unwrap_or(&mut conditions);
+            let mut local: Vec<Expr> = applying.extract_if(.., |expr| is_local(expr)).collect();
+            if self.state.for_columns {
+                local.extend(applying.iter().filter_map(|condition| implied_by(condition, &is_local)));
+            }
+            let output = match &part {
+                Part::Source(source) => self.state.join_outputs.get(&source.row).copied(),
+                _ => None,
+            };
             let table = match &part {
                 Part::Source(source) if source.relation().is_some() => Some((source.clone(), local.clone())),
                 _ => None,
@@ -156,6 +172,7 @@ impl Planner<'_> {
                 requires,
                 is_lateral,
                 on,
+                output: output.unwrap_or(JoinOutput::Pairs),
             });
         }
         // With only nullable members there is still one row to start from.
@@ -170,6 +187,7 @@ impl Planner<'_> {
                 requires,
                 is_lateral: false,
                 on: None,
+                output: JoinOutput::Pairs,
             });
         }
         Ok(Problem { inputs, conditions: conditions.into_iter().map(|expr| self.condition(expr, all)).collect() })
@@ -232,10 +250,10 @@ impl Planner<'_> {
                 let input = &problem.inputs[index];
                 let is_product = !input.is_lateral && input.rows > 1.0 && problem.joining(&joined, input).is_empty();
                 let step = self.step(problem, &joined, steps[steps.len() - 1], index, keeps_order)?;
-                if let Some(step) =
-                    step.filter(|step| best.is_none_or(|best| (is_product, step.cost + step.rows) < best.0))
-                {
-                    best = Some(((is_product, step.cost + step.rows), step));
+                // Where every table is read whole anyway, only the size of the result tells one step from another.
+                let rank = |step: &Step| step.rows + if self.state.for_columns { 0.01 * input.rows } else { step.cost };
+                if let Some(step) = step.filter(|step| best.is_none_or(|best| (is_product, rank(step)) < best.0)) {
+                    best = Some(((is_product, rank(&step)), step));
                 }
             }
             let Some((_, step)) = best else { return Ok(None) };
@@ -264,7 +282,11 @@ impl Planner<'_> {
             .iter()
             .zip(0..)
             .fold(pairs, |rows, (selectivity, rank)| rows * selectivity.powf(0.5f64.powi(rank)));
-        let rows = matches.max(if input.on.is_some() { before.rows } else { 1.0 });
+        let rows = match input.output {
+            JoinOutput::Pairs => matches.max(if input.on.is_some() { before.rows } else { 1.0 }),
+            JoinOutput::Matched => matches.min(0.9 * before.rows).max(1.0),
+            JoinOutput::Unmatched => (before.rows - matches).max(0.5 * before.rows).max(1.0),
+        };
         let step = |method, cost: f64| Step { input: index, method, rows, cost: before.cost + cost + 0.1 * rows };
         if input.is_lateral {
             return Ok(Some(step(Method::Lateral, before.rows * input.cost)));
@@ -279,7 +301,8 @@ impl Planner<'_> {
 
     /// A scan of a table that uses the joined slots to find its rows, if there is one.
     fn lookup(&mut self, input: &Input, conditions: &[&Condition], joined: &SlotSet) -> Result<Option<Node>> {
-        let Some((source, local)) = input.table.as_ref().filter(|_| !conditions.is_empty()) else { return Ok(None) };
+        let is_wanted = !conditions.is_empty() && !self.state.for_columns;
+        let Some((source, local)) = input.table.as_ref().filter(|_| is_wanted) else { return Ok(None) };
         let all = local.iter().chain(conditions.iter().map(|condition| &condition.expr)).cloned().collect();
         let scanned = self.relation(source, all, None)?;
         Ok(scanned.probes.intersects(joined).then_some(scanned.node))
@@ -300,7 +323,8 @@ impl Planner<'_> {
                     nested_loop(node, inner, Vec::new(), keep, estimate)
                 }
                 Method::Hash => {
-                    self.hash_join((node, &joined, keep), (take(step.input), &input.provides, false), exprs, estimate)
+                    let left = (node, &joined, keep && input.output == JoinOutput::Pairs);
+                    self.hash_join(left, (take(step.input), &input.provides, false), exprs, input.output, estimate)
                 }
             };
             if keep {
@@ -320,6 +344,7 @@ impl Planner<'_> {
         left: (Node, &SlotSet, bool),
         right: (Node, &SlotSet, bool),
         conditions: Vec<Expr>,
+        output: JoinOutput,
         estimate: (f64, f64),
     ) -> Node {
         let (mut left_keys, mut right_keys, mut rest) = (Vec::new(), Vec::new(), Vec::new());
@@ -335,11 +360,11 @@ impl Planner<'_> {
         let mut probe = JoinSide { input: left.0, keys: left_keys, keep: left.2, slots: Vec::new() };
         let mut build = JoinSide { input: right.0, keys: right_keys, keep: right.2, slots: Vec::new() };
         // Between small inputs it makes no difference, and rows come in the order that the query suggests.
-        if build.input.rows > 2.0 * probe.input.rows + 100.0 {
+        if output == JoinOutput::Pairs && build.input.rows > 2.0 * probe.input.rows + 100.0 {
             std::mem::swap(&mut probe, &mut build);
         }
         Node::new(
-            Op::HashJoin(HashJoin { probe, build, condition: Expr::all(rest), depends_on: Vec::new() }),
+            Op::HashJoin(HashJoin { probe, build, condition: Expr::all(rest), output, depends_on: Vec::new() }),
             estimate.0,
             estimate.1,
         )

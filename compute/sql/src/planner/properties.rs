@@ -17,16 +17,12 @@ pub fn volatility(expr: &Expr, catalog: &Catalog) -> Volatility {
     worst
 }
 
+pub(super) fn is_itself_volatile(expr: &Expr, catalog: &Catalog) -> bool {
+    own_volatility(expr, catalog) == Volatility::Volatile
+}
+
 fn own_volatility(expr: &Expr, catalog: &Catalog) -> Volatility {
     let of_call = |call: &Call| match call.callee {
-        // Joining text to a value of any type varies only as that value's text does.
-        Callee::Builtin(function) if function.name == "||" && function.args.contains(&tarn_types::oid::ANYNONARRAY) => {
-            if call.arg_types.iter().any(|ty| depends_on_settings(ty.oid, catalog)) {
-                Volatility::Stable
-            } else {
-                Volatility::Immutable
-            }
-        }
         // Joining a string to something else is as stable as that thing's text form.
         Callee::Builtin(function) if function.name == "||" && function.args.contains(&tarn_types::oid::ANYNONARRAY) => {
             let is_stable = call.arg_types.iter().any(|ty| depends_on_settings(ty.oid, catalog));
@@ -104,6 +100,18 @@ pub(super) fn conjuncts(condition: Option<Expr>) -> Vec<Expr> {
     let mut terms = Vec::new();
     condition.into_iter().for_each(|condition| condition.into_conjuncts(&mut terms));
     terms
+}
+
+/// The slots that a tree reads and nothing in it fills, before its subqueries are planned.
+pub(super) fn free_slots(tree: &mut impl Walk) -> SlotSet {
+    let (mut read, mut filled) = (SlotSet::default(), SlotSet::default());
+    tree.walk(&mut |item| match item {
+        Item::Expr(Expr::Column(slot, _)) => read.insert(*slot),
+        Item::Slot(slot) => filled.insert(*slot),
+        Item::Source(source) => filled.add(&provided_by(source)),
+        Item::Expr(_) | Item::Query(_) => {}
+    });
+    read.without(&filled)
 }
 
 /// Every slot that a source can fill.

@@ -5,7 +5,7 @@ use tarn_types::{Result, Value, bail};
 use super::Planner;
 use super::access::Wanted;
 use super::from::Group;
-use super::properties::{conjuncts, own_exprs};
+use super::properties::{conjuncts, free_slots, own_exprs};
 use super::semijoin::mark_conditions;
 use crate::bind::Binder;
 use crate::catalog::RelationKind;
@@ -20,8 +20,19 @@ pub(super) const ROWS_PER_SET: f64 = 100.0;
 
 impl Planner<'_> {
     pub(super) fn query(&mut self, mut query: Query) -> Result<Node> {
+        let outer = self.state.for_columns;
+        self.state.for_columns = outer && free_slots(&mut query).is_empty();
+        let node = self.stack(query);
+        self.state.for_columns = outer;
+        node
+    }
+
+    fn stack(&mut self, mut query: Query) -> Result<Node> {
         self.env.check_interrupts()?;
         std::mem::take(&mut query.with).into_iter().try_for_each(|cte| self.cte(cte))?;
+        if let (true, Body::Select(select)) = (self.state.for_columns, &mut query.body) {
+            self.decorrelate(select);
+        }
         match &mut query.body {
             Body::Select(select) => select.filter.iter_mut().for_each(mark_conditions),
             Body::Modify(modify) => modify.filter.iter_mut().for_each(mark_conditions),
@@ -98,13 +109,14 @@ impl Planner<'_> {
             Wanted { keys: keys.iter().map(definition).collect(), rows: rows_wanted(bound), any_nulls: false, limit };
         let (mut node, presorted) = match grouping {
             Some(grouping) => (self.grouped(group, grouping)?, 0),
-            None if is_streamed && !keys.is_empty() => self.join_in_order(group, wanted)?,
+            None if is_streamed && !keys.is_empty() && !self.state.for_columns => self.join_in_order(group, wanted)?,
             None => (self.join(group, None)?.0, 0),
         };
         node = self.filter(node, conjuncts(having));
         for window in windows.into_iter().filter(|window| !window.calls.is_empty()) {
             node = self.window(node, window);
         }
+        self.inherit_origins(&targets);
         let is_key =
             |target: &Computed| keys.iter().any(|key| matches!(key.expr, Expr::Column(slot, _) if slot == target.slot));
         // Whatever is not sorted by is computed last, and so only for the rows that are returned.
@@ -135,6 +147,17 @@ impl Planner<'_> {
         }
         node = self.expand(node, late.iter_mut().map(|target| &mut target.expr).collect());
         Ok(project(node, late))
+    }
+
+    /// Lets joins above find the statistics of columns that are passed on as they are.
+    fn inherit_origins(&mut self, items: &[Computed]) {
+        for item in items.iter().filter(|_| self.state.for_columns) {
+            if let Expr::Column(slot, _) = item.expr.unlabelled()
+                && let Some(origin) = self.state.origins.get(slot).cloned()
+            {
+                self.state.origins.insert(item.slot, origin);
+            }
+        }
     }
 
     fn unfold_aggregate(&mut self, aggregate: &mut Aggregate) -> Result<()> {
@@ -248,6 +271,7 @@ impl Planner<'_> {
             .map(|set| self.group_count(set.iter().map(|key| &grouping.keys[*key].expr), input.rows))
             .sum();
         let cost = input.cost + input.rows * grouping.sets.len() as f64 * 0.5;
+        self.inherit_origins(&grouping.keys);
         Node::new(Op::Aggregate { input, grouping, slots: Vec::new() }, rows, cost)
     }
 

@@ -95,7 +95,7 @@ impl Planner<'_> {
 }
 
 /// `outer IN (SELECT inner …)` as `EXISTS (… WHERE outer = inner)`.
-fn as_search(mut subquery: Subquery) -> Option<Subquery> {
+pub(super) fn as_search(mut subquery: Subquery) -> Option<Subquery> {
     let Body::Select(select) = &mut subquery.query.body else { return None };
     let mut test = std::mem::replace(&mut subquery.test, Expr::boolean(true));
     substitute(&mut test, &select.targets.iter().map(|target| (target.slot, target.expr.clone())).collect());
@@ -103,6 +103,6 @@ fn as_search(mut subquery: Subquery) -> Option<Subquery> {
     Some(Subquery { kind: SubqueryKind::Exists, ty: tarn_types::Type::of(oid::BOOL), ..subquery })
 }
 
-fn is_positive(count: &Expr) -> bool {
+pub(super) fn is_positive(count: &Expr) -> bool {
     matches!(count.unlabelled().as_constant(), Some(tarn_types::Value::Int(1..)))
 }

@@ -13,7 +13,7 @@ use super::query::{ROWS_PER_SET, project};
 use super::restriction::over_slots;
 use crate::catalog::Relation;
 use crate::expr::{Expr, Slot};
-use crate::plan::{HashJoin, JoinSide, KeyTest, Node, Op, RowSlots, SlotSet, TableUse, WantedKeys};
+use crate::plan::{HashJoin, JoinOutput, JoinSide, KeyTest, Node, Op, RowSlots, SlotSet, TableUse, WantedKeys};
 use crate::query::*;
 
 /// A condition grows with each query that it is pushed into, which must not go on without bound.
@@ -134,11 +134,8 @@ impl Planner<'_> {
         conditions.retain(|condition| self.outer_key(condition, own).is_none());
         let probe = JoinSide { input: Node::once(), keys: outer_keys, keep: false, slots: Vec::new() };
         let build = JoinSide { input, keys, keep: false, slots: Vec::new() };
-        Node::new(
-            Op::HashJoin(HashJoin { probe, build, condition: Expr::all(conditions), depends_on: Vec::new() }),
-            rows,
-            rows + 1.0,
-        )
+        let (condition, output) = (Expr::all(conditions), JoinOutput::Pairs);
+        Node::new(Op::HashJoin(HashJoin { probe, build, condition, output, depends_on: Vec::new() }), rows, rows + 1.0)
     }
 
     /// Only comparisons, which cannot fail or leak, may see the rows that a security barrier hides.

@@ -84,7 +84,9 @@ impl Planner<'_> {
                     step.filter = Expr::all(step.filter.take().into_iter().chain([cycle.goes_on]).collect());
                 }
                 std::mem::take(&mut query.with).into_iter().try_for_each(|inner| self.cte(inner))?;
+                let for_columns = std::mem::take(&mut self.state.for_columns);
                 let (initial, step) = (self.set_input(union.left, &slots)?, self.set_input(union.right, &slots)?);
+                self.state.for_columns = for_columns;
                 let (rows, cost) =
                     (initial.rows + RECURSION_ROUNDS * step.rows, initial.cost + RECURSION_ROUNDS * step.cost);
                 Node::new(Op::Recursive { id, all: union.all, initial, step, slots: slots.clone() }, rows, cost)

@@ -23,7 +23,7 @@ use smallvec::SmallVec;
 use tarn_format::{Item, Lsn, Record, StorageId, key};
 
 pub(crate) use pages::PageCache;
-pub(crate) use read::CommittedScan;
+pub(crate) use read::{CommittedScan, DeltaScan};
 
 use self::pages::{Page, Pages};
 use self::voids::Voids;
@@ -135,6 +135,11 @@ impl Committed {
                 .all(|committed| committed.lsn <= lsn)
                 .then(|| later.map(|(key, _)| key.to_vec()).collect())
         })
+    }
+
+    /// The newest commit, visible yet or not, that has written to a storage since the database was opened.
+    pub fn last_written(&self, id: StorageId) -> Lsn {
+        self.with_storage(id, |storage| storage.read().last_written)
     }
 
     pub fn delta_bytes(&self) -> usize {

@@ -123,6 +123,35 @@ fn rank(lsn: Lsn, place: u32) -> Rank {
     Rank::from(lsn.0) << 32 | Rank::from(place)
 }
 
+/// A cursor's place in the versions that are newer than its snapshot's base.
+pub(crate) struct DeltaScan(CommittedScan);
+
+impl DeltaScan {
+    pub fn new(mut scan: CommittedScan, snapshot: &Snapshot) -> Self {
+        scan.runs.retain(|committed| committed.lsn > snapshot.generation.lsn);
+        Self(scan)
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (Arc<OpenRun>, Rank)> {
+        self.0.runs()
+    }
+
+    /// Copies the versions of the first keys of `remaining`, and moves its start past them.
+    pub fn fill(&self, snapshot: &Snapshot, batch: &mut Batch, remaining: &mut Span, max_entries: usize) -> Result<()> {
+        let layers = self.0.storage.read();
+        let mut keys = layers.versions.range::<[u8], _>(remaining.bounds());
+        for (key, versions) in keys.by_ref().take(max_entries) {
+            if let Some(version) =
+                Version::at(versions, snapshot.lsn).filter(|found| found.lsn > snapshot.generation.lsn)
+            {
+                batch.push(key, version.value.as_deref(), rank(version.lsn, u32::MAX));
+            }
+        }
+        remaining.start = keys.next().map_or(&remaining.end, |(key, _)| key).clone();
+        snapshot.check()
+    }
+}
+
 /// A cursor's place in the versions and the base. The cursor reads the committed runs as layers of their own.
 pub(crate) struct CommittedScan {
     storage: Arc<Storage>,

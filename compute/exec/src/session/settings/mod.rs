@@ -11,6 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tarn_sql::planner::Executor;
 use tarn_txn::Isolation;
 use tarn_types::{ArcStr, Formats, Oid, Result, bail, err};
 
@@ -36,6 +37,8 @@ pub struct Settings {
     pub idle_in_transaction_timeout_ms: u64,
     pub idle_session_timeout_ms: u64,
     pub work_mem_bytes: usize,
+    pub query_memory_bytes: usize,
+    pub executor: Executor,
     pub least_severity_sent: Severity,
     pub default_mode: Mode,
     pub session_role: Oid,
@@ -204,6 +207,14 @@ impl Settings {
             "transaction_timeout" => self.transaction_timeout_ms = number(),
             "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout_ms = number(),
             "idle_session_timeout" => self.idle_session_timeout_ms = number(),
+            "tarn.query_memory" => self.query_memory_bytes = number() as usize * 1024,
+            "tarn.executor" => {
+                self.executor = match value.as_str() {
+                    "row" => Executor::Row,
+                    "columnar" => Executor::Columnar,
+                    _ => Executor::Auto,
+                }
+            }
             "work_mem" => self.work_mem_bytes = number() as usize * 1024,
             "client_min_messages" => self.least_severity_sent = Severity::from_setting(&value),
             "default_transaction_isolation" | "default_transaction_read_only" | "default_transaction_deferrable" => {

@@ -45,6 +45,7 @@ pub const EFFECTIVE: &[Definition] = &[
     text("session_authorization", "").reported(),
     flag("is_superuser", "off").access(Internal).reported(),
     choice("tarn.executor", "auto", &["auto", "row", "columnar"]),
+    integer("tarn.query_memory", "2097152", 1024, MAX).unit("kB"),
 ];
 
 /// Settings of which Tarn implements only the default. Any other value is refused.

@@ -1,0 +1,150 @@
+//! The columnar engine. It gives the row executor's answers, a batch of rows at a time and on every core.
+//!
+//! DataFusion provides the joins, aggregation, sorting and spilling. Its SQL layer and its functions are not used, as
+//! their semantics are not PostgreSQL's: `steps` builds its physical operators straight from our plan, `vector` computes
+//! expressions, and `table` reads a snapshot from Parquet and the delta.
+
+#[macro_use]
+extern crate tarn_types;
+
+mod context;
+mod error;
+mod flow;
+mod form;
+mod key_filter;
+mod steps;
+mod table;
+mod vector;
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use tarn_exec::analytics::{Analytics, Job, Results, Rows, Step};
+use tarn_platform::runtime::{Priority, set_priority};
+use tarn_platform::{Bucket, fiber};
+use tarn_sql::expr::Slot;
+use tarn_txn::View;
+use tarn_types::{Result, Value};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::context::{Context, STACK_BYTES};
+use crate::error::from_engine;
+use crate::steps::Builder as StepBuilder;
+use crate::table::{Caches, Snapshot};
+
+/// How far a job may run ahead of its client.
+const BATCHES_IN_FLIGHT: usize = 2;
+/// The share of a job's memory that one table's rows outside Parquet may take.
+const FRESH_SHARE: usize = 4;
+
+pub struct Engine {
+    /// Taken only when the engine is dropped.
+    runtime: Option<Runtime>,
+    threads: usize,
+    caches: Arc<Caches>,
+}
+
+impl Engine {
+    /// Its threads give way to those that serve connections.
+    pub fn new(bucket: Bucket, threads: usize, cache_bytes: u64) -> std::io::Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("tarn-analytics")
+            .thread_stack_size(STACK_BYTES)
+            .on_thread_start(|| {
+                set_priority(Priority::Lowest);
+                context::note_stack_top();
+            })
+            .enable_all()
+            .build()?;
+        Ok(Self { runtime: Some(runtime), threads, caches: Arc::new(Caches::new(bucket, cache_bytes)) })
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Analytics for Engine {
+    fn start(&self, mut job: Job, view: &View) -> Result<Option<Box<dyn Results>>> {
+        let mut tables = Vec::new();
+        for table in std::mem::take(&mut job.tables) {
+            let room_bytes = job.memory_bytes / FRESH_SHARE;
+            let Some(snapshot) = Snapshot::take(table, view, &job.catalog, &self.caches, room_bytes)? else {
+                return Ok(None);
+            };
+            tables.push(Arc::new(snapshot));
+        }
+        let context = Arc::new(Context::new(&job, self.threads)?);
+        let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
+        let builder = StepBuilder { context: context.clone(), tables };
+        let task = self.runtime.as_ref().expect("the engine is alive").spawn(async move {
+            let outcome = run(builder, job.root, job.outputs, &sender).await;
+            sender.send(outcome.map(|()| None)).await.ok();
+        });
+        Ok(Some(Box::new(Running { receiver, context, task: task.abort_handle(), has_ended: false })))
+    }
+}
+
+/// The end is a message of its own, so that a task which dies cannot pass for one that finished.
+type Message = Result<Option<Rows>>;
+
+async fn run(builder: StepBuilder, root: Step, outputs: Vec<Slot>, sender: &mpsc::Sender<Message>) -> Result<()> {
+    let flow = builder.build(&root, outputs.iter().copied().collect(), Vec::new()).await?;
+    let mut tasks = JoinSet::new();
+    for partition in 0..flow.partitions() {
+        let mut batches = flow.plan.execute(partition, builder.context.task.clone()).map_err(from_engine)?;
+        let columns: Vec<_> = outputs.iter().map(|slot| flow.find(*slot)).collect();
+        let sender = sender.clone();
+        tasks.spawn(async move {
+            while let Some(batch) = batches.next().await.transpose().map_err(from_engine)? {
+                let mut rows =
+                    Rows { count: batch.num_rows(), values: vec![Value::Null; batch.num_rows() * columns.len()] };
+                for (offset, (position, form)) in
+                    columns.iter().enumerate().filter_map(|(at, found)| Some((at, (*found)?)))
+                {
+                    let places = rows.values.iter_mut().skip(offset).step_by(columns.len());
+                    places.zip(form.values(batch.column(position))?).for_each(|(place, value)| *place = value);
+                }
+                if rows.count > 0 && sender.send(Ok(Some(rows))).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+    }
+    while let Some(outcome) = tasks.join_next().await {
+        outcome.unwrap_or_else(|cause| Err(error::failed(cause)))?;
+    }
+    Ok(())
+}
+
+struct Running {
+    receiver: mpsc::Receiver<Message>,
+    context: Arc<Context>,
+    task: AbortHandle,
+    has_ended: bool,
+}
+
+impl Results for Running {
+    fn next(&mut self) -> Result<Option<Rows>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        let message = fiber::wait_interruptibly(self.receiver.recv()).map_err(tarn_txn::Error::from)?;
+        let rows = message.unwrap_or_else(|| Err(error::failed("its task panicked")))?;
+        self.has_ended = rows.is_none();
+        Ok(rows)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.context.cancel();
+        self.task.abort();
+    }
+}

@@ -1,0 +1,208 @@
+//! Builds DataFusion's operators for the steps of a job.
+//!
+//! Building is already running: a join reads its smaller side to the end before its other side is built. So the scans
+//! there know which keys can match, and the join knows whether it fits in memory.
+
+mod aggregate;
+mod join;
+mod tally;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::compute::SortOptions;
+use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion_physical_plan::limit::GlobalLimitExec;
+use datafusion_physical_plan::sorts::sort::SortExec;
+use datafusion_physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use tarn_exec::analytics::{Rows, Step, Work};
+use tarn_sql::expr::{Expr, Slot};
+use tarn_sql::plan::SlotSet;
+use tarn_sql::query::{Computed, SortKey};
+use tarn_types::Result;
+
+use crate::context::{BATCH_ROWS, Context};
+use crate::flow::{Columns, Flow, UNNAMED, batch, schema};
+use crate::form::Form;
+use crate::key_filter::KeyFilter;
+use crate::table::{Snapshot, scan};
+use crate::vector::Vector;
+
+/// DataFusion keeps the first rows of a sort in a heap that cannot spill.
+const MAX_HEAP_ROWS: usize = 100_000;
+
+pub struct Builder {
+    pub context: Arc<Context>,
+    pub tables: Vec<Arc<Snapshot>>,
+}
+
+pub fn reads<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> SlotSet {
+    let mut slots = SlotSet::default();
+    for expr in exprs {
+        expr.each(&mut |part| slots.extend(as_column(part)));
+    }
+    slots
+}
+
+fn as_column(expr: &Expr) -> Option<Slot> {
+    if let Expr::Column(slot, _) = expr.unlabelled() { Some(*slot) } else { None }
+}
+
+/// The filters on these items that are plain columns, as filters on those columns.
+fn through_items(filters: &[KeyFilter], items: &[Computed]) -> Vec<KeyFilter> {
+    let through =
+        |filter: &KeyFilter| Some(filter.on(as_column(&items.iter().find(|item| item.slot == filter.slot)?.expr)?));
+    filters.iter().filter_map(through).collect()
+}
+
+impl Builder {
+    /// The flow has those of the `needed` slots that the step fills. It need not apply the filters.
+    pub fn build<'a>(
+        &'a self,
+        step: &'a Step,
+        needed: SlotSet,
+        filters: Vec<KeyFilter>,
+    ) -> BoxFuture<'a, Result<Flow>> {
+        async move {
+            let flow = self.work(step, needed, filters).await?;
+            step.meter.as_ref().map_or(Ok(flow.clone()), |meter| metered(&flow, meter.clone()))
+        }
+        .boxed()
+    }
+
+    async fn work(&self, step: &Step, needed: SlotSet, mut filters: Vec<KeyFilter>) -> Result<Flow> {
+        match &*step.work {
+            Work::Scan { table, conditions } => {
+                scan(&self.tables[*table], conditions, &needed, &filters, &self.context).await
+            }
+            Work::Rows { slots, rows } => self.rows(slots, rows),
+            Work::Filter { input, condition } => {
+                let flow = self.build(input, needed.union(&reads([condition])), filters).await?;
+                flow.filter(flow.compiler(input.rows).compile(condition)?)
+            }
+            Work::Project { input, items } => {
+                let (own, renamed) = (items.iter().map(|item| item.slot).collect(), through_items(&filters, items));
+                let passed = needed.without(&own);
+                filters.retain(|filter| !own.contains(filter.slot));
+                filters.extend(renamed);
+                let flow =
+                    self.build(input, passed.union(&reads(items.iter().map(|item| &item.expr))), filters).await?;
+                let vectors = flow.compiler(input.rows).compile_all(items.iter().map(|item| &item.expr))?;
+                flow.project(items.iter().map(|item| item.slot).zip(vectors).chain(flow.kept(&passed)).collect())
+            }
+            Work::Join(join) => self.join(join, &needed, filters).await,
+            Work::Aggregate { input, keys, aggregates } => {
+                let arguments =
+                    aggregates.iter().flat_map(|aggregate| aggregate.call.args.iter().chain(&aggregate.filter));
+                let read = reads(keys.iter().map(|key| &key.expr).chain(arguments));
+                aggregate::build(
+                    &self.build(input, read, through_items(&filters, keys)).await?,
+                    keys,
+                    aggregates,
+                    input.rows,
+                )
+            }
+            Work::Sort { input, keys, first } => {
+                filters.retain(|_| first.is_none());
+                let flow = self.build(input, needed.union(&reads(keys.iter().map(|key| &key.expr))), filters).await?;
+                sort(&flow, keys, *first, &needed, input.rows)
+            }
+            Work::Limit { input, skip, count } => {
+                let flow = self.build(input, needed, Vec::new()).await?.merged();
+                let count = count.filter(|count| count.checked_add(*skip).is_some());
+                Ok(flow.through(GlobalLimitExec::new(flow.plan.clone(), *skip, count)))
+            }
+            Work::Append(inputs) => {
+                let mut flows = Vec::new();
+                for input in inputs {
+                    flows.push(self.build(input, needed.clone(), filters.clone()).await?);
+                }
+                self.append(&flows, &needed)
+            }
+        }
+    }
+
+    fn rows(&self, slots: &[Slot], rows: &Rows) -> Result<Flow> {
+        let (mut columns, mut arrays) = (Columns::new(), Vec::new());
+        for (offset, slot) in slots.iter().enumerate() {
+            let values = rows.values.iter().skip(offset).step_by(slots.len());
+            if let Some(form) = Form::of_values(values.clone()) {
+                columns.push((*slot, form));
+                arrays.push(form.array(values)?);
+            }
+        }
+        let all = batch(&schema(columns.iter().map(|column| column.1)), arrays, rows.count)?;
+        Flow::source(&self.context, columns, 1, move |_, _| {
+            let (all, count) = (all.clone(), all.num_rows());
+            stream::iter((0..count).step_by(BATCH_ROWS))
+                .map(move |start| Ok(all.slice(start, BATCH_ROWS.min(count - start))))
+                .boxed()
+        })
+    }
+
+    /// Each thread goes through the inputs in turn.
+    fn append(&self, flows: &[Flow], needed: &SlotSet) -> Result<Flow> {
+        let common =
+            |slot: Slot| Some((slot, flows.iter().filter_map(|flow| Some(flow.find(slot)?.1)).reduce(Form::union)?));
+        let columns: Columns = needed.to_vec().into_iter().filter_map(common).collect();
+        let mut alike = Vec::new();
+        for flow in flows {
+            let item = |&(slot, form): &(Slot, Form)| {
+                (
+                    slot,
+                    flow.find(slot)
+                        .map_or(Vector::null(form), |(position, own)| Vector::column(position, own).converted(form)),
+                )
+            };
+            alike.push(flow.project(columns.iter().map(item).collect())?);
+        }
+        Flow::source(
+            &self.context,
+            columns,
+            alike.iter().map(Flow::partitions).max().unwrap_or(1),
+            move |partition, _| {
+                let inputs: Vec<Flow> = alike.iter().filter(|flow| partition < flow.partitions()).cloned().collect();
+                stream::iter(inputs).flat_map(move |flow| flow.open(partition)).boxed()
+            },
+        )
+    }
+}
+
+fn metered(flow: &Flow, meter: Arc<AtomicU64>) -> Result<Flow> {
+    // A join that turns out too large for memory builds its input a second time.
+    meter.store(0, Ordering::Relaxed);
+    flow.map(flow.columns.clone(), move |input, schema| {
+        meter.fetch_add(input.num_rows() as u64, Ordering::Relaxed);
+        batch(schema, input.columns().to_vec(), input.num_rows())
+    })
+}
+
+fn sort(flow: &Flow, keys: &[SortKey], first: Option<usize>, needed: &SlotSet, rows: f64) -> Result<Flow> {
+    let (mut items, mut order) = (flow.kept(needed), Vec::new());
+    for key in keys {
+        let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
+        let kept =
+            items.iter().position(|(slot, vector)| Some(*slot) == as_column(&key.expr) && vector.form.is_ordered());
+        order.push((kept.unwrap_or(items.len()), options));
+        if kept.is_none() {
+            items.push((UNNAMED, flow.compiler(rows).compile(&key.expr)?.sort_key()));
+        }
+    }
+    let first = first.filter(|first| (1..=MAX_HEAP_ROWS).contains(first));
+    let keyed = flow.project(items)?;
+    let (sorted, order) = sort_partitions(&if first.is_some() { keyed } else { keyed.compacted()? }, order, first);
+    Ok(sorted.through(SortPreservingMergeExec::new(order, sorted.plan.clone()).with_fetch(first)))
+}
+
+fn sort_partitions(
+    flow: &Flow,
+    order: impl IntoIterator<Item = (usize, SortOptions)>,
+    first: Option<usize>,
+) -> (Flow, LexOrdering) {
+    let order = order.into_iter().map(|(position, options)| PhysicalSortExpr::new(flow.reference(position), options));
+    let order = LexOrdering::new(order).expect("a sort has a key");
+    let sort = SortExec::new(order.clone(), flow.plan.clone()).with_preserve_partitioning(true).with_fetch(first);
+    (flow.through(sort), order)
+}
