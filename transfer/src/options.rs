@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
@@ -39,6 +40,14 @@ pub struct ImportOptions {
     #[arg(long, value_name = "MARK", help_heading = "Values")]
     pub(crate) decimal: Option<DecimalMark>,
 
+    /// A symbol or unit to take off numbers, such as $ or kg. May be repeated.
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new(), help_heading = "Values")]
+    pub(crate) unit: Vec<String>,
+
+    /// Text that stands for NULL, such as NA. May be repeated.
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Values")]
+    pub(crate) null: Vec<String>,
+
     /// The order of day, month and year [default: what the values show]
     #[arg(long, value_name = "ORDER", help_heading = "Values")]
     pub(crate) date_order: Option<DateOrder>,
@@ -54,10 +63,6 @@ pub struct ImportOptions {
     /// The character between fields, or "tab" [default: whichever of , ; tab | fits]
     #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "CSV")]
     pub(crate) delimiter: Option<u8>,
-
-    /// What stands for NULL when unquoted, besides an empty field. May be repeated.
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "CSV")]
-    pub(crate) null: Vec<String>,
 
     /// The number of lines above the header [default: those of a title]
     #[arg(long, value_name = "LINES", help_heading = "CSV")]

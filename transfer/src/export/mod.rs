@@ -8,6 +8,7 @@ mod parquet;
 use std::collections::HashSet;
 use std::io::{BufRead, BufWriter, ErrorKind, IsTerminal, Write};
 
+use ::parquet::errors::ParquetError;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
@@ -29,9 +30,18 @@ pub fn export(options: &ExportOptions) -> Result<()> {
             Ok(())
         }
         // The reader has had enough, as `head` does.
-        Err(error) if error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe) => Ok(()),
+        Err(error) if is_closed_output(&error) => Ok(()),
         Err(error) => Err(explained(error).context(format!("cannot export to {name}"))),
     }
+}
+
+/// Looks no deeper than the writer, as a broken connection to the server must stay an error.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    let cause: Option<&std::io::Error> = match error.downcast_ref() {
+        Some(ParquetError::External(cause)) => cause.downcast_ref(),
+        _ => error.downcast_ref(),
+    };
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
 fn run(options: &ExportOptions, report: Report) -> Result<u64> {

@@ -189,13 +189,8 @@ impl Plan {
             let chosen = given.or(columns[*at].declared.clone());
             inferred.push(chosen.is_none());
             let (sql_type, family) = chosen.unwrap_or_else(|| {
-                let (sql_type, obstacle) = profiles[*at].inferred();
-                self.warnings.extend(obstacle.map(|obstacle| {
-                    format!(
-                        "column {} is text, as {obstacle}; --type gives it a type, and --null names a NULL",
-                        shown(name)
-                    )
-                }));
+                let (sql_type, remark) = profiles[*at].inferred();
+                self.warnings.extend(remark.map(|remark| format!("column {} {remark}", shown(name))));
                 (if sql_type == Type::BOOL { "boolean" } else { sql_type.name() }.to_owned(), Family::of(&sql_type))
             });
             self.add(*at, name, family);

@@ -62,7 +62,9 @@ impl<'a> Converter<'a> {
             if let Some((kind, text)) = row.get(target.source).filter(|(kind, text)| !is_blank(*kind, text)) {
                 let outcome = match &target.family {
                     _ if text.contains('\0') => Err("has a NUL character, which SQL text cannot hold"),
-                    Family::Integer | Family::Decimal => write_number(target, kind, text.trim(), line),
+                    Family::Integer | Family::Decimal => {
+                        write_number(target, kind, &number::bare(text.trim(), &self.options.unit), line)
+                    }
                     family if family.is_moment() => write_moment(target, text.trim(), self.options, line).map(|time| {
                         if time.nanosecond() != 0 {
                             self.rounded.get_or_insert_with(|| (row.place, shown(&target.name)));
@@ -102,7 +104,8 @@ fn write_number(target: &Target, kind: Kind, text: &str, out: &mut String) -> Re
         (Some(number), _) => number.write(out),
         (None, family) => match number::non_finite(text).filter(|_| *family == Family::Decimal) {
             Some(spelling) => out.push_str(spelling),
-            None if kind != Kind::Untyped => return Err("is not a number that the column can hold"),
+            None if kind == Kind::Number => return Err("is not a number that the column can hold"),
+            None if number::unit_of(text).is_some() => return Err("has a unit; name it with --unit to take it off"),
             None => return Err("is not a number; correct it, or see --null, --decimal and --header-rows"),
         },
     }
@@ -115,7 +118,7 @@ fn write_moment(target: &Target, text: &str, options: &ImportOptions, out: &mut 
         let order = if moment.is_dotted() && options.date_order.is_none() { DateOrder::Dmy } else { target.order };
         let date = moment.date(order).ok_or("is not a date in the column's order; correct it, or see --date-order")?;
         (DateTime::from_parts(date, moment.time.unwrap_or_default()), moment.offset)
-    } else if is_unmistakable(text) {
+    } else if is_unmistakable(text, &target.family) {
         copy_text::escape(text, out);
         return Ok(Time::midnight());
     } else if let Some(number) = number::parse(&text.replace(',', "."), DecimalMark::Point) {
@@ -150,12 +153,15 @@ fn write_moment(target: &Target, text: &str, options: &ImportOptions, out: &mut 
 }
 
 /// What starts with its year can be left to the server, which also knows eras, long years and names of zones.
-fn is_unmistakable(text: &str) -> bool {
+fn is_unmistakable(text: &str, family: &Family) -> bool {
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
     match text.len() - rest.len() {
         0 => text.trim_start_matches('-').eq_ignore_ascii_case("infinity"),
         8 => rest.is_empty() || rest.starts_with('T'),
-        digits => digits >= 4 && rest.starts_with('-'),
+        digits => {
+            let may_name_zone = rest.trim_end_matches(" BC").contains(|c: char| c.is_alphabetic() && c != 'T');
+            digits >= 4 && rest.starts_with('-') && (*family == Family::Zoned || !may_name_zone)
+        }
     }
 }
 

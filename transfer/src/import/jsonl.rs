@@ -12,19 +12,20 @@ use super::lines::TextFile;
 use super::source::{FileColumn, Kind, MAX_COLUMNS, Place, Row, Source};
 use crate::report::{Extent, shown};
 
-pub struct JsonLines {
+pub struct JsonLines<'a> {
     file: TextFile,
+    nulls: &'a [String],
     /// In the order first met, each with the last line that had it.
     keys: IndexMap<String, u64>,
 }
 
-impl JsonLines {
-    pub fn new(file: TextFile) -> Self {
-        Self { file, keys: IndexMap::new() }
+impl<'a> JsonLines<'a> {
+    pub fn new(file: TextFile, nulls: &'a [String]) -> Self {
+        Self { file, nulls, keys: IndexMap::new() }
     }
 }
 
-impl Source for JsonLines {
+impl Source for JsonLines<'_> {
     fn scan(&mut self, progress: &ProgressBar, visit: &mut dyn FnMut(&Row) -> Result<()>) -> Result<()> {
         self.keys.values_mut().for_each(|line| *line = 0);
         let (mut lines, mut row) = (self.file.lines(progress)?, Row::new());
@@ -36,8 +37,9 @@ impl Source for JsonLines {
                 bail!("line {number} starts an array, not an object; `jq -c '.[]'` turns an array into JSON Lines");
             }
             let Members(members) = serde_json::from_str(line.trim_end()).map_err(|error| {
-                let (cause, byte) = (cause(&error), error.column());
-                anyhow!("line {number} is not one whole JSON object, as each line must be: {cause} at byte {byte}")
+                let rest = line[line.floor_char_boundary(error.column().saturating_sub(1))..].trim_end();
+                let (cause, rest) = (cause(&error), shown(rest));
+                anyhow!("line {number} is not one whole JSON object, as each line must be: {cause} at {rest}")
             })?;
             row.reset(Place::Line(number));
             for (key, value) in members {
@@ -48,13 +50,18 @@ impl Source for JsonLines {
                     bail!("line {number} has the key {} twice", shown(key));
                 }
                 let text = value.get();
+                let mut set_string = |string: &str| {
+                    if !self.nulls.iter().any(|null| null == string) {
+                        row.set(column, Kind::String, string);
+                    }
+                };
                 match text.as_bytes()[0] {
                     b'n' => {}
                     b't' | b'f' => row.set(column, Kind::Boolean, text),
                     b'[' | b'{' => row.set(column, Kind::Json, text),
-                    b'"' if !text.contains('\\') => row.set(column, Kind::String, &text[1..text.len() - 1]),
+                    b'"' if !text.contains('\\') => set_string(&text[1..text.len() - 1]),
                     b'"' => match serde_json::from_str::<String>(text) {
-                        Ok(string) => row.set(column, Kind::String, &string),
+                        Ok(string) => set_string(&string),
                         Err(error) => bail!("line {number} has a string that is not Unicode: {}", cause(&error)),
                     },
                     _ => row.set(column, Kind::Number, text),

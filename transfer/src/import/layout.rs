@@ -118,14 +118,22 @@ impl Sample {
     }
 
     fn best_split(&self, usual: u8) -> Result<(u8, Vec<Record>)> {
+        let unsplit = self.records(usual)?;
+        let is_whole = |field: Field| field.is_quoted || !field.text.bytes().any(|byte| DELIMITERS.contains(&byte));
+        if unsplit.iter().all(|record| record.width() == 1 && record.fault.is_none() && record.fields().all(is_whole)) {
+            return Ok((usual, unsplit));
+        }
+        drop(unsplit);
+        // Counting the records that fit would favour a delimiter that is common in quoted text of many lines.
         let mut scores = Vec::new();
         for delimiter in DELIMITERS {
-            scores.extend(regular_rows(&self.records(delimiter)?).map(|(rows, _)| (rows, delimiter)));
+            let records = self.records(delimiter)?;
+            scores.extend(regular_rows(&records).map(|(rows, _)| (records.len() - rows, delimiter)));
         }
-        scores.sort_by_key(|&(rows, delimiter)| (Reverse(rows), delimiter != usual));
+        scores.sort_by_key(|&(misfits, delimiter)| (misfits, delimiter != usual));
         let delimiter = match scores[..] {
             // A name that ends in .tsv settles it.
-            [(most, one), (rows, other), ..] if most == rows && !(one == usual && usual == b'\t') => bail!(
+            [(fewest, one), (misfits, other), ..] if fewest == misfits && !(one == usual && usual == b'\t') => bail!(
                 "from line {} on, fields could be separated by {:?} or by {:?}; say which with --delimiter",
                 self.lines_before + 1,
                 char::from(one),

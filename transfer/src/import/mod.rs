@@ -47,7 +47,6 @@ fn run(options: &ImportOptions) -> Result<()> {
     let format = options.common.format_of(&options.file)?;
     format.check_csv_flags(&[
         ("--delimiter", options.delimiter.is_some()),
-        ("--null", !options.null.is_empty()),
         ("--skip", options.skip.is_some()),
         ("--header-rows", options.header_rows.is_some()),
         ("--footer-rows", options.footer_rows.is_some()),

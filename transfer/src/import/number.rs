@@ -1,5 +1,7 @@
 //! Numbers as people write them. They stay digits from the file to the server, so nothing is rounded on the way.
 
+use std::borrow::Cow;
+
 use crate::options::DecimalMark;
 
 /// A longer number is more likely a code, and may not fit `numeric`.
@@ -24,6 +26,29 @@ pub fn non_finite(text: &str) -> Option<&'static str> {
         ("-Infinity", &["-inf", "-infinity"]),
     ];
     spellings.into_iter().find(|(_, words)| is(words)).map(|(spelling, _)| spelling)
+}
+
+/// Without any of these units at either end, and with full-width characters as ASCII.
+pub fn bare<'a>(text: &'a str, units: &[String]) -> Cow<'a, str> {
+    let narrow = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c };
+    let unsigned = text.trim_matches(['-', '−', '+', '(', ')']);
+    let rest = units.iter().filter_map(|unit| unsigned.strip_prefix(unit).or(unsigned.strip_suffix(unit)));
+    let text: Cow<_> = match rest.min_by_key(|rest| rest.len()) {
+        Some(rest) => text.replacen(unsigned, rest.trim(), 1).into(),
+        None => text.into(),
+    };
+    if text.is_ascii() { text } else { text.chars().map(narrow).collect() }
+}
+
+/// The unit of what looks like a price, a percentage or a measurement.
+pub fn unit_of(text: &str) -> Option<&str> {
+    const SYMBOLS: [char; 8] = ['$', '€', '£', '¥', '₹', '₩', '%', '°'];
+    let unsigned = text.trim_matches(['-', '−', '+', '(', ')']);
+    let is_numeric = |c: char| c.is_ascii_digit() || matches!(c, '.' | ',' | '-');
+    let affix = unsigned.trim_matches(is_numeric);
+    let is_word = affix.starts_with(char::is_whitespace) && affix.trim().len() <= 3 && unsigned.ends_with(affix);
+    let is_unit = (is_word || affix.trim().chars().all(|c| SYMBOLS.contains(&c))) && !affix.contains(is_numeric);
+    Some(affix.trim()).filter(|unit| is_unit && !unit.is_empty() && text.contains(|c: char| c.is_ascii_digit()))
 }
 
 pub fn parse(text: &str, mark: DecimalMark) -> Option<Number<'_>> {
@@ -153,6 +178,15 @@ mod tests {
         for text in ["", ".", "-", "1,23", "0,123", "1,,234", "1234,567", "1.2.3", "--1", "-1-", "1e", "1 kg", "１"] {
             assert_eq!(read(text, Point), None, "{text}");
         }
+    }
+
+    #[test]
+    fn only_a_named_unit_is_taken_off() {
+        let units = ["$", "g", "kg"].map(String::from);
+        let found = ["-$1.5", "($1.5)", "$-1", "2 kg", "2 lb", "1$2", "－１．５"].map(|text| bare(text, &units));
+        assert_eq!(found, ["-1.5", "(1.5)", "-1", "2", "2 lb", "1$2", "-1.5"]);
+        let found = ["-$1.5", "1,5 €", "2 kg", "12A", "1 Main Street", "$"].map(unit_of);
+        assert_eq!(found, [Some("$"), Some("€"), Some("kg"), None, None, None]);
     }
 
     #[test]

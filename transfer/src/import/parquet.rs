@@ -14,7 +14,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as ParquetTyp
 use postgres::types::{Kind as TypeKind, Type};
 
 use super::parquet_values::{Leaves, UNREADABLE, Writer, is_interval, is_json, is_uuid};
-use super::source::{FileColumn, MAX_COLUMNS, Place, Row, Source};
+use super::source::{FileColumn, Kind, MAX_COLUMNS, Place, Row, Source};
 use crate::family::Family;
 use crate::report::{Extent, shown};
 use crate::{TYPE_OID_KEY, names};
@@ -23,16 +23,17 @@ const BATCH_BYTES: i64 = 4 << 20;
 const MAX_BATCH_ROWS: i64 = 1024;
 const MAX_DEPTH: usize = 100;
 
-pub struct Parquet {
+pub struct Parquet<'a> {
     file: File,
+    nulls: &'a [String],
     metadata: ArrowReaderMetadata,
     /// As the file declares them, which says more than Arrow's types do.
     leaves: Vec<ColumnDescPtr>,
     columns: Vec<FileColumn>,
 }
 
-impl Parquet {
-    pub fn open(file: File) -> Result<Self> {
+impl<'a> Parquet<'a> {
+    pub fn open(file: File, nulls: &'a [String]) -> Result<Self> {
         let stored = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
         let leaves = stored.parquet_schema().columns().to_vec();
         ensure!(stored.schema().fields().len() <= MAX_COLUMNS, "it has more than {MAX_COLUMNS} columns");
@@ -52,7 +53,7 @@ impl Parquet {
         }
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         let metadata = guarded(|| ArrowReaderMetadata::try_new(whole.metadata().clone(), options))?;
-        Ok(Self { file, metadata, leaves, columns })
+        Ok(Self { file, nulls, metadata, leaves, columns })
     }
 
     fn visit_batch(&self, batch: &RecordBatch, before: u64, visit: &mut dyn FnMut(&Row) -> Result<()>) -> Result<()> {
@@ -65,7 +66,9 @@ impl Parquet {
             for (column, writer) in writers.iter().enumerate().filter(|(_, writer)| !writer.is_null(at)) {
                 text.clear();
                 (writer.write)(at, &mut text);
-                row.set(column, writer.kind, &text);
+                if writer.kind != Kind::Untyped || !self.nulls.contains(&text) {
+                    row.set(column, writer.kind, &text);
+                }
             }
             visit(&row)?;
         }
@@ -73,7 +76,7 @@ impl Parquet {
     }
 }
 
-impl Source for Parquet {
+impl Source for Parquet<'_> {
     fn scan(&mut self, progress: &ProgressBar, visit: &mut dyn FnMut(&Row) -> Result<()>) -> Result<()> {
         let groups = self.metadata.metadata().row_groups().iter();
         let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);

@@ -1,6 +1,7 @@
 //! What all the values of a column have shown, in constant space, and the type that holds every one of them.
 
 use std::fmt;
+use std::ops::Range;
 
 use postgres::types::Type;
 
@@ -11,6 +12,9 @@ use crate::report::shown;
 
 pub const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 pub const ORDERS: [DateOrder; 2] = [DateOrder::Dmy, DateOrder::Mdy];
+
+/// A spreadsheet's counts of days for the years 1990 to 2049.
+const LIKELY_SERIAL_DATES: Range<u32> = 32_874..54_789;
 
 #[derive(Clone)]
 pub struct Example {
@@ -68,6 +72,10 @@ enum Class {
     Time,
     Uuid,
     Json,
+    /// A number with a unit.
+    Measure,
+    /// A number in a JSON string.
+    Quoted,
     /// Digits with a leading zero.
     Code,
     Text,
@@ -79,6 +87,8 @@ pub struct Profile {
     classes: [(u64, Option<Example>); Class::Text as usize + 1],
     /// Under each of `MARKS`.
     exceeds_bigint: [bool; 2],
+    /// The numbers that could be a spreadsheet's count of days.
+    serial_dates: u64,
     pub numbers: Readings,
     pub dates: Readings,
     pub short_year: Option<Example>,
@@ -86,7 +96,8 @@ pub struct Profile {
 
 /// Whether it is a number, a date or the like, and so an unlikely name for a column.
 pub fn is_value(text: &str) -> bool {
-    !matches!(Profile::default().classify(text, Place::Row(0), None, None), Class::Text | Class::NotFinite)
+    let class = Profile::default().classify(text, Place::Row(0), None, None, &[]);
+    !matches!(class, Class::Text | Class::NotFinite | Class::Measure)
 }
 
 impl Profile {
@@ -100,25 +111,38 @@ impl Profile {
                 Class::Number
             }
             Kind::Untyped | Kind::String => {
-                match self.classify(text.trim(), place, options.decimal, options.date_order) {
+                match self.classify(text.trim(), place, options.decimal, options.date_order, &options.unit) {
                     _ if text.trim().len() < text.len() => Class::Text,
-                    Class::Number | Class::Boolean if kind == Kind::String => Class::Text,
+                    Class::Number if kind == Kind::String => Class::Quoted,
+                    Class::Boolean if kind == Kind::String => Class::Text,
                     class => class,
                 }
             }
         };
+        if class == Class::Number && kind == Kind::Untyped {
+            let whole = text.split(['.', ',']).next().and_then(|whole| whole.parse().ok());
+            self.serial_dates += u64::from(whole.is_some_and(|days| LIKELY_SERIAL_DATES.contains(&days)));
+        }
         let (count, first) = &mut self.classes[class as usize];
         *count += 1;
         keep_first(first, place, text);
     }
 
-    fn classify(&mut self, text: &str, place: Place, mark: Option<DecimalMark>, order: Option<DateOrder>) -> Class {
+    fn classify(
+        &mut self,
+        text: &str,
+        place: Place,
+        mark: Option<DecimalMark>,
+        order: Option<DateOrder>,
+        units: &[String],
+    ) -> Class {
         if (1..=18).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit()) {
             return if number::has_leading_zero(text) { Class::Code } else { Class::Number };
         }
-        let numbers = MARKS.map(|each| number::parse(text, mark.unwrap_or(each)));
+        let bare = number::bare(text, units);
+        let numbers = MARKS.map(|each| number::parse(&bare, mark.unwrap_or(each)));
         if let Some(number) = numbers.iter().flatten().next() {
-            let differ = mark.is_none() && text.contains(['.', ',']);
+            let differ = mark.is_none() && bare.contains(['.', ',']);
             self.numbers.observe(numbers.each_ref().map(Option::is_some), differ, place, text);
             for (exceeds, number) in self.exceeds_bigint.iter_mut().zip(&numbers) {
                 *exceeds |= number.as_ref().is_some_and(|number| !number.is_bigint());
@@ -154,6 +178,7 @@ impl Profile {
             4 | 5 if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => Class::Boolean,
             3..=9 if number::non_finite(text).is_some() => Class::NotFinite,
             36 if uuid::Uuid::try_parse(text).is_ok() => Class::Uuid,
+            ..32 if number::unit_of(text).is_some() => Class::Measure,
             _ => Class::Text,
         }
     }
@@ -179,8 +204,8 @@ impl Profile {
         self.first(&[Class::Zoned]).zip(self.first(&[Class::Date, Class::Timestamp]))
     }
 
-    /// Numbers are `numeric` here, as whether they are whole can depend on the decimal mark. If the type is `text`
-    /// although most values had another, also says what prevented that one.
+    /// Numbers are `numeric` here, as whether they are whole can depend on the decimal mark. If the type may be a
+    /// surprise, also gives the rest of a sentence about the column.
     pub fn inferred(&self) -> (Type, Option<String>) {
         use Class::*;
         if self.count(&[Json]) > 0 {
@@ -200,15 +225,27 @@ impl Profile {
         ];
         let (classes, sql_type, conflict) =
             candidates.into_iter().max_by_key(|(classes, ..)| self.count(classes)).expect("there are candidates");
+        let text = |cause: String| (Type::TEXT, Some(format!("is text, as {cause}")));
+        let mostly = |class| self.first(&[class]).filter(|_| self.count(&[class, Number]) * 2 > self.values());
+        if let Some(example) = mostly(Measure) {
+            return text(format!("{example}; --unit takes a unit off numbers"));
+        }
+        if let Some(example) = mostly(Quoted) {
+            return text(format!("{example} as a string; --type makes it a number"));
+        }
         if self.count(classes) * 2 < self.values() || self.count(&[NotFinite]) == self.values() {
             return (Type::TEXT, None);
         }
         if self.count(classes) == self.values() {
-            return (if conflict.is_some() { Type::TEXT } else { sql_type }, conflict);
+            let serial = self.first(&[Number]).filter(|_| self.serial_dates == self.values());
+            let doubt = serial.map(|example| {
+                format!("is a number, but may be dates: {example}; --serial-dates with --type reads a count of days")
+            });
+            return conflict.map_or((sql_type, doubt), |conflict| text(format!("{conflict}, in different spellings")));
         }
         // Leading zeros are no surprise.
-        let others = [Number, NotFinite, Boolean, Date, Timestamp, Zoned, Time, Uuid, Text];
+        let others = [Number, NotFinite, Boolean, Date, Timestamp, Zoned, Time, Uuid, Measure, Quoted, Text];
         let others: Vec<_> = others.into_iter().filter(|class| !classes.contains(class)).collect();
-        (Type::TEXT, self.first(&others).map(Example::to_string))
+        self.first(&others).map_or((Type::TEXT, None), |example| text(format!("{example}; --null names a NULL")))
     }
 }

@@ -83,7 +83,7 @@ impl Record {
                     }
                 }
             }
-            let end = rest.bytes().position(|byte| byte == delimiter || byte == b'\n' || byte == b'\r');
+            let end = memchr::memchr3(delimiter, b'\n', b'\r', rest.as_bytes());
             let (bare, after) = rest.split_at(end.unwrap_or(rest.len()));
             if !is_quoted {
                 self.text.push_str(bare);

@@ -51,8 +51,8 @@ pub fn open<'a>(
     Ok(match format {
         Format::Csv => Box::new(Csv::open(text(file), b',', table, options)?),
         Format::Tsv => Box::new(Csv::open(text(file), b'\t', table, options)?),
-        Format::Jsonl => Box::new(JsonLines::new(text(file))),
-        Format::Parquet => Box::new(Parquet::open(file)?),
+        Format::Jsonl => Box::new(JsonLines::new(text(file), &options.null)),
+        Format::Parquet => Box::new(Parquet::open(file, &options.null)?),
     })
 }
 

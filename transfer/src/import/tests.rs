@@ -162,6 +162,27 @@ fn quotes_keep_empty_strings_padding_and_line_ends() {
 }
 
 #[test]
+fn delimiters_within_quotes_do_not_count() {
+    let code = "a;b\n".repeat(1000);
+    assert!(read("f.csv", format!("id,code\n1,\"{code}\"\n")).starts_with("id bigint, code text\n1|a;b\\na;b"));
+    assert!(read("f.csv", format!("code\n\"{code}\"\n")).starts_with("code text\na;b\\na;b"));
+}
+
+#[test]
+fn a_type_that_may_surprise_comes_with_a_warning() {
+    for (file, contents, advice, flags, expected) in [
+        ("f.csv", "a\n$1.50\n-$2\n", "--unit", "--unit $", "a numeric\n1.50\n-2\n"),
+        ("f.csv", "a\n45306\n", "--serial-dates", "--quiet", "a bigint\n45306\n"),
+        ("f.jsonl", "{\"a\":\"1\"}", "--type", "--quiet", "a text\n1\n"),
+        ("f.jsonl", "{\"a\":1}\n{\"a\":\"n/a\"}", "--null", "--null n/a", "a bigint\n1\n\\N\n"),
+    ] {
+        let (_, warnings) = attempt(file, &[], contents.as_bytes()).unwrap();
+        assert!(warnings.contains("line ") && warnings.contains(advice), "{warnings}");
+        assert_eq!(read(&format!("{file} {flags}"), contents), expected);
+    }
+}
+
+#[test]
 fn broken_rows_are_refused_by_their_line() {
     assert_refused("f.csv", &[], "a,b\n\"x\ny\",1\nz,\"2\nw,3\n", &["line 4", "never closed"]);
     assert_refused("f.csv", &[], "a,b\nx,1\n\"y\"z,2\n", &["line 3", "closing quote"]);
