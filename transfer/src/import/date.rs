@@ -210,6 +210,6 @@ mod tests {
         assert_eq!(read("1/31/2024, 12:05 AM"), Some(("00:05:00".into(), None)));
         assert_eq!(read("2024-01-31 1:05:09 pm -0330"), Some(("13:05:09".into(), Some(-12_600))));
         assert_eq!(read("2024-01-31 10:30 Paris"), None);
-        assert_eq!(from_serial(45_306.4375), Some(date(2024, 1, 15).at(10, 30, 0, 0)));
+        assert_eq!(from_serial(45_306.437_5), Some(date(2024, 1, 15).at(10, 30, 0, 0)));
     }
 }

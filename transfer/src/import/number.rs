@@ -78,7 +78,7 @@ pub fn parse(text: &str, mark: DecimalMark) -> Option<Number<'_>> {
         || mantissa.ends_with(point)
         || (grouping == Some('.') && text.parse::<std::net::Ipv4Addr>().is_ok());
     let is_plain = !has_leading_zero(whole)
-        && !(may_be_code && fraction.is_empty())
+        && (!may_be_code || !fraction.is_empty())
         && mantissa.len() + exponent.unwrap_or(0).unsigned_abs() as usize <= MAX_PLAIN_DIGITS;
     Some(Number { is_negative: leading.or(accounting).is_some(), whole, fraction, exponent, is_plain })
 }
