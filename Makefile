@@ -1,12 +1,12 @@
-# `make run` builds and starts Tarn, `make test` runs every test, and `make bench` compares it with PostgreSQL.
-# Each first installs what it lacks.
+# `make run` builds and starts Tarn, `make test` runs every test, and `make bench` compares it with PostgreSQL and
+# DuckDB. Each first installs what it lacks.
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tarn
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 # The tests run bin/minio and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
-.PHONY: run build test bench lint build-tools test-tools
+.PHONY: run build test bench bench-pgbench bench-tpch lint build-tools test-tools
 
 run: build
 	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
@@ -17,8 +17,20 @@ build: build-tools
 test: build-tools test-tools
 	cargo test --locked --workspace --no-fail-fast
 
-bench: build test-tools
+# One after the other, also under `make -j`.
+bench:
+	@$(MAKE) --no-print-directory bench-pgbench
+	@echo
+	@$(MAKE) --no-print-directory bench-tpch
+
+bench-pgbench: build test-tools
 	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
+
+bench-tpch: build test-tools
+	@tools/install-python-tools "$(TARN_TEST_TOOLS)/benchmarks" tests/benchmarks/requirements.txt
+	@cargo build --locked --release --quiet --workspace --example tpch_queries
+	@"$(CARGO_TARGET_DIR)/release/examples/tpch_queries" | "$(TARN_TEST_TOOLS)/benchmarks/bin/python" \
+		tests/benchmarks/tpch.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin/pgbench"
 
 lint: build-tools test-tools
 	cargo fmt --all --check
@@ -31,4 +43,4 @@ build-tools:
 
 test-tools:
 	@tools/install-test-tools "$(TARN_TEST_TOOLS)"
-	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python"
+	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python" tests/orm/requirements.txt

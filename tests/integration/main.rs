@@ -1,12 +1,15 @@
 //! Tests that run the real `tarn` binary, all in one test program so that it is linked once.
 
+mod analytics;
 mod columnar;
 mod concurrency;
 mod definitions;
 mod harness;
+mod iceberg;
 mod outages;
 mod programs;
 mod protocol;
+mod random_sql;
 mod restarts;
 mod scripts;
 mod sessions;

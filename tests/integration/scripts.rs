@@ -17,7 +17,31 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn scripts_give_postgresqls_answers() {
-    let (root, tarn) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql"), Tarn::start());
+    run_scripts("auto", str::to_owned);
+}
+
+#[test]
+fn scripts_give_the_same_answers_row_by_row() {
+    run_scripts("row", str::to_owned);
+}
+
+/// The columnar engine gives rows that have no stated order in an order of its own.
+#[test]
+fn scripts_give_the_same_answers_in_columns() {
+    run_scripts("columnar", |printed| {
+        let mut lines: Vec<&str> = printed.split_inclusive('\n').collect();
+        let is_statement = |line: &&str| line.trim_end().ends_with(';');
+        for answer in lines.split_inclusive_mut(is_statement) {
+            let rows = answer.len() - 1;
+            answer[..rows].sort_unstable();
+        }
+        lines.concat()
+    });
+}
+
+fn run_scripts(executor: &str, normalise: fn(&str) -> String) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql");
+    let tarn = Tarn::unstarted().with("TARN_PARQUET_MIN_ROWS", 0).started();
     let files = entries(&root).into_iter().filter(|path| path.is_dir()).flat_map(|folder| entries(&folder));
     let scripts: Vec<PathBuf> =
         files.filter(|path| path.extension().is_some_and(|extension| extension == "sql")).collect();
@@ -28,8 +52,10 @@ fn scripts_give_postgresqls_answers() {
         tarn.connect().batch_execute(&format!("CREATE DATABASE {database}")).unwrap();
         let (mut psql, output) = (tarn.program("psql"), File::create(&printed).unwrap());
         psql.args(["-q", "-d", &database]).env("PSQLRC", root.join("psqlrc")).env("PGCLIENTENCODING", "UTF8");
+        psql.env("PGOPTIONS", format!("-c tarn.executor={executor}"));
         psql.stdin(File::open(script).unwrap()).stderr(output.try_clone().unwrap()).stdout(output).status().unwrap();
-        let [expected, actual] = [script.with_extension("out"), printed].map(|path| fs::read_to_string(path).unwrap());
+        let [expected, actual] =
+            [script.with_extension("out"), printed].map(|path| normalise(&fs::read_to_string(path).unwrap()));
         differences += &TextDiff::from_lines(&expected, &actual)
             .unified_diff()
             .header(&script.to_string_lossy(), "Tarn")

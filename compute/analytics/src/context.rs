@@ -1,6 +1,7 @@
 //! What the threads of one job share: its memory budget, and the stand-in for its session.
 
 use std::cell::Cell;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,8 +15,11 @@ use tarn_types::{Env, Error, Formats, Oid, Result, Type, TypeCatalog, TypeInfo, 
 
 use crate::error::from_engine;
 
-pub const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: RangeInclusive<usize> = 64..=8192;
+/// Merging what has spilled holds many batches at once, so a small budget gets small ones.
+const BUDGET_BYTES_PER_BATCH_ROW: usize = 16 << 10;
 pub const STACK_BYTES: usize = 32 << 20;
+const MAX_IN_PLACE_SORT_BYTES: usize = 1 << 20;
 const MAX_MERGE_RESERVE_BYTES: usize = 10 << 20;
 
 thread_local! {
@@ -36,6 +40,7 @@ pub struct Context {
     pub catalog: Catalog,
     pub task: Arc<TaskContext>,
     pub threads: usize,
+    pub batch_rows: usize,
     pub memory_bytes: usize,
     formats: Arc<Formats>,
     transaction_timestamp: i64,
@@ -48,9 +53,12 @@ impl Context {
             .with_memory_pool(Arc::new(FairSpillPool::new(job.memory_bytes)))
             .with_temp_file_path(&job.temp_dir)
             .with_max_temp_directory_size(u64::MAX);
+        let batch_rows =
+            (job.memory_bytes / threads / BUDGET_BYTES_PER_BATCH_ROW).clamp(*BATCH_ROWS.start(), *BATCH_ROWS.end());
         let config = SessionConfig::new()
-            .with_batch_size(BATCH_ROWS)
+            .with_batch_size(batch_rows)
             .with_target_partitions(threads)
+            .with_sort_in_place_threshold_bytes(MAX_IN_PLACE_SORT_BYTES.min(job.memory_bytes / (64 * threads)))
             .with_sort_spill_reservation_bytes(MAX_MERGE_RESERVE_BYTES.min(job.memory_bytes / (16 * threads)));
         let (functions, lambdas, aggregates, windows) = Default::default();
         let runtime = runtime.build_arc().map_err(from_engine)?;
@@ -67,6 +75,7 @@ impl Context {
                 runtime,
             )),
             threads,
+            batch_rows,
             memory_bytes: job.memory_bytes,
             formats: job.formats.clone(),
             transaction_timestamp: job.transaction_timestamp,

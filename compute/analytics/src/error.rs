@@ -24,7 +24,7 @@ pub fn from_engine(error: DataFusionError) -> Error {
         }
     }
     match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => out_of_memory(),
+        DataFusionError::ResourcesExhausted(cause) => out_of_memory().detail(cause),
         _ => failed(error),
     }
 }

@@ -103,13 +103,14 @@ impl Bounds {
 }
 
 impl Unit {
-    pub fn of(value: &Value) -> Option<(Self, i64)> {
+    #[inline]
+    pub fn of(value: &Value) -> Option<(Self, i128)> {
         Some(match *value {
-            Value::Int(count) => (Self::Integer, count),
-            Value::Numeric(ref number) => number.as_small().map(|(count, scale)| (Self::Decimal(scale), count))?,
+            Value::Int(count) => (Self::Integer, count.into()),
+            Value::Numeric(ref number) => number.as_wide().map(|(count, scale)| (Self::Decimal(scale), count))?,
             Value::Date(days) => (Self::Date, days.into()),
-            Value::Time(micros) => (Self::Time, micros),
-            Value::Timestamp(micros) => (Self::Timestamp, micros),
+            Value::Time(micros) => (Self::Time, micros.into()),
+            Value::Timestamp(micros) => (Self::Timestamp, micros.into()),
             _ => return None,
         })
     }
@@ -144,9 +145,7 @@ impl Form {
     /// For just these values. `None` if all are NULL.
     pub fn of_values<'v>(values: impl IntoIterator<Item = &'v Value>) -> Option<Self> {
         let of = |value: &Value| match value {
-            _ if let Some((unit, count)) = Unit::of(value) => {
-                Self::Count(unit, Bounds::new(count.into(), count.into()))
-            }
+            _ if let Some((unit, count)) = Unit::of(value) => Self::Count(unit, Bounds::new(count, count)),
             Value::Bool(_) => Self::Bool,
             Value::Float4(_) => Self::Float { is_single: true },
             Value::Float8(_) => Self::Float { is_single: false },
@@ -215,15 +214,18 @@ impl Form {
         })
     }
 
-    /// The values must be of this form. A count must fit 64 bits.
+    /// The values must be of this form.
     pub fn array<'v>(self, values: impl IntoIterator<Item = &'v Value>) -> Result<ArrayRef> {
         let values = values.into_iter().map(Value::non_null);
         Ok(match self {
             Self::Bool => Arc::new(values.map(|value| value.map(Value::as_bool)).collect::<BooleanArray>()),
             Self::Count(_, bounds) => {
                 let count = |value| Unit::of(value).expect("the value is of its form").1;
-                let counts: Int64Array = values.map(|value| value.map(count)).collect();
-                if bounds.is_narrow() { Arc::new(counts) } else { widen(&counts) }
+                let counts = values.map(|value| value.map(count));
+                match bounds.is_narrow() {
+                    true => Arc::new(counts.map(|count| count.map(|count| count as i64)).collect::<Int64Array>()),
+                    false => wide(counts.collect()),
+                }
             }
             Self::Float { .. } => Arc::new(values.map(|value| value.map(Value::as_float)).collect::<Float64Array>()),
             Self::Text | Self::Padded(_) => {

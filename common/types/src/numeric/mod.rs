@@ -93,6 +93,16 @@ impl Numeric {
         if let Repr::Small(coefficient, scale) = self.0 { Some((coefficient, scale)) } else { None }
     }
 
+    /// The same in 128 bits.
+    #[inline]
+    pub fn as_wide(&self) -> Option<(i128, u16)> {
+        match &self.0 {
+            Repr::Small(coefficient, scale) => Some(((*coefficient).into(), *scale)),
+            Repr::Big(coefficient, scale) => Some((coefficient.to_i128()?, *scale)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn coefficient(&self) -> BigInt {
         match &self.0 {
             Repr::Small(coefficient, _) => (*coefficient).into(),

@@ -20,7 +20,8 @@ use tarn_sql::expr::Expr;
 use tarn_sql::plan::{JoinOutput, SlotSet};
 use tarn_types::Result;
 
-use super::{Builder, as_column, reads, sort_partitions};
+use super::sort::sort_by_keys;
+use super::{Builder, as_column, reads};
 use crate::error::{from_engine, to_engine};
 use crate::flow::{Columns, Flow, UNNAMED, schema};
 use crate::form::Form;
@@ -83,7 +84,7 @@ impl Builder {
         );
         let flow = |plan: Arc<dyn ExecutionPlan>, columns| Flow { plan, columns, context: self.context.clone() };
         if !fits {
-            let (ours, theirs) = (self.sorted_by_keys(&smaller, keys)?, self.sorted_by_keys(&larger, keys)?);
+            let (ours, theirs) = (sort_by_keys(&smaller, keys)?.plan, sort_by_keys(&larger, keys)?.plan);
             let plan = SortMergeJoinExec::try_new(
                 ours,
                 theirs,
@@ -154,11 +155,6 @@ impl Builder {
         let open =
             move |_, _| stream::iter(held.lock().take().expect("a join reads its smaller side once").0).map(Ok).boxed();
         Flow::source(&self.context, flow.columns.clone(), 1, open).map(Some)
-    }
-
-    fn sorted_by_keys(&self, flow: &Flow, keys: usize) -> Result<Arc<dyn ExecutionPlan>> {
-        let hashed = flow.compacted()?.hashed(keys, self.context.threads)?.compacted()?;
-        Ok(sort_partitions(&hashed, (0..keys).map(|key| (key, SortOptions::default())), None).0.plan)
     }
 }
 

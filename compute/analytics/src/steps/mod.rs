@@ -5,33 +5,27 @@
 
 mod aggregate;
 mod join;
+mod sort;
 mod tally;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::compute::SortOptions;
-use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion_physical_plan::limit::GlobalLimitExec;
-use datafusion_physical_plan::sorts::sort::SortExec;
-use datafusion_physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use tarn_exec::analytics::{Rows, Step, Work};
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::SlotSet;
-use tarn_sql::query::{Computed, SortKey};
+use tarn_sql::query::Computed;
 use tarn_types::Result;
 
-use crate::context::{BATCH_ROWS, Context};
-use crate::flow::{Columns, Flow, UNNAMED, batch, schema};
+use crate::context::Context;
+use crate::flow::{Columns, Flow, batch, schema};
 use crate::form::Form;
 use crate::key_filter::KeyFilter;
 use crate::table::{Snapshot, scan};
 use crate::vector::Vector;
-
-/// DataFusion keeps the first rows of a sort in a heap that cannot spill.
-const MAX_HEAP_ROWS: usize = 100_000;
 
 pub struct Builder {
     pub context: Arc<Context>,
@@ -107,7 +101,7 @@ impl Builder {
             Work::Sort { input, keys, first } => {
                 filters.retain(|_| first.is_none());
                 let flow = self.build(input, needed.union(&reads(keys.iter().map(|key| &key.expr))), filters).await?;
-                sort(&flow, keys, *first, &needed, input.rows)
+                sort::sort(&flow, keys, *first, &needed, input.rows)
             }
             Work::Limit { input, skip, count } => {
                 let flow = self.build(input, needed, Vec::new()).await?.merged();
@@ -133,11 +127,12 @@ impl Builder {
                 arrays.push(form.array(values)?);
             }
         }
+        let batch_rows = self.context.batch_rows;
         let all = batch(&schema(columns.iter().map(|column| column.1)), arrays, rows.count)?;
         Flow::source(&self.context, columns, 1, move |_, _| {
             let (all, count) = (all.clone(), all.num_rows());
-            stream::iter((0..count).step_by(BATCH_ROWS))
-                .map(move |start| Ok(all.slice(start, BATCH_ROWS.min(count - start))))
+            stream::iter((0..count).step_by(batch_rows))
+                .map(move |start| Ok(all.slice(start, batch_rows.min(count - start))))
                 .boxed()
         })
     }
@@ -177,32 +172,4 @@ fn metered(flow: &Flow, meter: Arc<AtomicU64>) -> Result<Flow> {
         meter.fetch_add(input.num_rows() as u64, Ordering::Relaxed);
         batch(schema, input.columns().to_vec(), input.num_rows())
     })
-}
-
-fn sort(flow: &Flow, keys: &[SortKey], first: Option<usize>, needed: &SlotSet, rows: f64) -> Result<Flow> {
-    let (mut items, mut order) = (flow.kept(needed), Vec::new());
-    for key in keys {
-        let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
-        let kept =
-            items.iter().position(|(slot, vector)| Some(*slot) == as_column(&key.expr) && vector.form.is_ordered());
-        order.push((kept.unwrap_or(items.len()), options));
-        if kept.is_none() {
-            items.push((UNNAMED, flow.compiler(rows).compile(&key.expr)?.sort_key()));
-        }
-    }
-    let first = first.filter(|first| (1..=MAX_HEAP_ROWS).contains(first));
-    let keyed = flow.project(items)?;
-    let (sorted, order) = sort_partitions(&if first.is_some() { keyed } else { keyed.compacted()? }, order, first);
-    Ok(sorted.through(SortPreservingMergeExec::new(order, sorted.plan.clone()).with_fetch(first)))
-}
-
-fn sort_partitions(
-    flow: &Flow,
-    order: impl IntoIterator<Item = (usize, SortOptions)>,
-    first: Option<usize>,
-) -> (Flow, LexOrdering) {
-    let order = order.into_iter().map(|(position, options)| PhysicalSortExpr::new(flow.reference(position), options));
-    let order = LexOrdering::new(order).expect("a sort has a key");
-    let sort = SortExec::new(order.clone(), flow.plan.clone()).with_preserve_partitioning(true).with_fetch(first);
-    (flow.through(sort), order)
 }

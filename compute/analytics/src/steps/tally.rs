@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tarn_sql::query::{Aggregate, Computed};
 use tarn_types::{Accumulator, Body, Call, Env, Result, Value};
 
-use crate::context::{BATCH_ROWS, Context};
+use crate::context::Context;
 use crate::error::from_engine;
 use crate::flow::{Batches, Columns, Flow, UNNAMED, batch, schema};
 use crate::vector::{Vector, only_where, trues};
@@ -108,9 +108,9 @@ impl Tallies {
             bytes += self.update(&input, &groups, &mut states)?;
             reservation.try_resize(bytes + index.as_ref().map_or(0, |index| index.size())).map_err(from_engine)?;
         }
-        let (mut keys, mut states) = (keys.into_iter(), states.into_iter());
-        let results = (0..count).step_by(BATCH_ROWS).map(move |first| {
-            let (_held, rows) = (&reservation, BATCH_ROWS.min(count - first));
+        let (mut keys, mut states, batch_rows) = (keys.into_iter(), states.into_iter(), context.batch_rows);
+        let results = (0..count).step_by(batch_rows).map(move |first| {
+            let (_held, rows) = (&reservation, batch_rows.min(count - first));
             let mut values = Vec::with_capacity(rows * self.outputs.len());
             for _ in 0..rows {
                 values.extend(keys.by_ref().take(self.keys));

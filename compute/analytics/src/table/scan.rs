@@ -18,7 +18,7 @@ use tarn_types::{Env, Result, Value, encode_cell};
 
 use super::chunk::{Chunk, retain};
 use super::{Column, Snapshot};
-use crate::context::{BATCH_ROWS, Context};
+use crate::context::Context;
 use crate::error::from_bucket;
 use crate::flow::{Batches, Flow, batch};
 use crate::form::{Bounds, Form, Unit};
@@ -254,9 +254,10 @@ impl Scan {
         if !rows.is_empty() {
             self.load(&morsel.place, self.outputs.clone(), &mut chunks).await?;
         }
-        let batches = (0..rows.len()).step_by(BATCH_ROWS).map(move |start| {
+        let batch_rows = self.context.batch_rows;
+        let batches = (0..rows.len()).step_by(batch_rows).map(move |start| {
             let picked =
-                Picked { table: &self.table, chunks: &chunks, rows: &rows[start..rows.len().min(start + BATCH_ROWS)] };
+                Picked { table: &self.table, chunks: &chunks, rows: &rows[start..rows.len().min(start + batch_rows)] };
             batch(
                 &schema,
                 self.outputs.iter().map(|position| picked.array(*position)).collect::<Result<_>>()?,
@@ -304,7 +305,7 @@ impl Scan {
                 continue;
             }
             let mut passed = Vec::with_capacity(rows.len());
-            for rows in rows.chunks(BATCH_ROWS) {
+            for rows in rows.chunks(self.context.batch_rows) {
                 self.context.check_interrupts()?;
                 let passes = trues(&condition.evaluate(&Picked { table: &self.table, chunks, rows })?);
                 passed.extend(passes.set_indices().map(|place| rows[place]));

@@ -81,7 +81,9 @@ impl Vector {
     pub fn constant(value: Value) -> Self {
         let (form, shape) = (Form::of_values([&value]).expect("it is not NULL"), Shape::Constant(value.clone()));
         let repeat = move |input: &dyn Input| match (&value, Unit::of(&value)) {
-            (_, Some((_, count))) => Ok(Arc::new(Int64Array::from_value(count, input.rows())) as ArrayRef),
+            (_, Some((_, count))) if let Ok(count) = count.try_into() => {
+                Ok(Arc::new(Int64Array::from_value(count, input.rows())) as ArrayRef)
+            }
             (Value::Bool(value), _) => Ok(Arc::new(BooleanArray::new(logic::filled(*value, input.rows()), None)) as _),
             _ => take(&form.array([&value])?, &UInt32Array::from_value(0, input.rows()), None).map_err(from_arrow),
         };

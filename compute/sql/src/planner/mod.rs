@@ -45,8 +45,6 @@ use crate::walk::{Item, Walk};
 
 /// Below this cost, a plan is not worth making a second time.
 const LEAST_COLUMNAR_WORK: f64 = 30_000.0;
-/// Without its parameters' values, an estimate may be far too low.
-const LEAST_GENERIC_WORK: f64 = 2000.0;
 
 /// The setting `tarn.executor`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,14 +92,15 @@ pub fn plan(env: &dyn Planning, mut statement: Stored<Query>) -> Result<Plan> {
     }
     let spare = (is_eligible && reads_table).then(|| statement.clone());
     let mut by_rows = plan_for(env, statement, Executor::Row)?;
-    let Some(spare) = spare else { return Ok(by_rows) };
+    let Some(spare) = spare else { return Ok(Plan { may_be_large: false, ..by_rows }) };
     if executor == Executor::Columnar {
+        by_rows.may_be_large = false;
         return plan_for(env, spare, executor)
             .map(|by_columns| if by_columns.is_offloaded { by_columns } else { by_rows });
     }
     let is_plain = by_rows.ctes.is_empty() && by_rows.subplans.is_empty() && offload::is_plain_read(&by_rows.root);
     let work = offload::work(&by_rows);
-    by_rows.may_be_large = work >= LEAST_GENERIC_WORK && has_parameters;
+    by_rows.may_be_large = has_parameters && (by_rows.may_be_large || work >= LEAST_COLUMNAR_WORK);
     if has_parameters || work < LEAST_COLUMNAR_WORK || is_plain {
         return Ok(by_rows);
     }
@@ -134,6 +133,8 @@ fn plan_for(env: &dyn Planning, statement: Stored<Query>, executor: Executor) ->
     let needed = columns.iter().map(|column| column.slot).chain(located).collect();
     planner.finish(&mut root, &needed)?;
     let is_offloaded = for_columns && planner.offload_all(&mut root, &needed)?;
+    // Without its parameters' values, an estimate of how much of a table it reads may be far too low.
+    let may_be_large = planner.state.statistics.values().any(|table| table.rows >= LEAST_COLUMNAR_WORK);
     let State { slots, subplans, ctes, mut requirements, estimated, prefers_constants, .. } = planner.state;
     // In one order, strongest first, so that two statements never wait for each other's tables.
     requirements.locks.sort_unstable_by_key(|&(table, usage)| (table, std::cmp::Reverse(usage)));
@@ -150,7 +151,7 @@ fn plan_for(env: &dyn Planning, statement: Stored<Query>, executor: Executor) ->
         requirements,
         estimated,
         prefers_constants,
-        may_be_large: false,
+        may_be_large,
         generic: None,
         small_runs: Default::default(),
         is_offloaded,
