@@ -1,4 +1,4 @@
-//! Deletes what no retained base needs: checkpoints and their files, old history, and runs.
+//! Deletes what no retained base needs: checkpoints and their files, Parquet and Iceberg objects, old history, and runs.
 //!
 //! Deleting late costs space and deleting early costs data. So the log says what must stay, which it does only while
 //! it holds the bucket, and we act on that answer after a delay. A deletion that is cut short is finished by the next.
@@ -9,13 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slatedb::admin::Admin;
-use slatedb::config::{GarbageCollectorDirectoryOptions, GarbageCollectorOptions};
+use slatedb::config::{DbReaderOptions, GarbageCollectorDirectoryOptions, GarbageCollectorOptions};
+use slatedb::{DbReader, DbReaderMode};
 use tarn_format::{DatabaseId, Generation, Lsn, RunId};
 use tarn_platform::log::Retention;
-use tarn_platform::{Bucket, history, layout};
+use tarn_platform::{Bucket, ObjectPath, history, layout};
+use uuid::Uuid;
 
 use crate::fold::MAX_RETRIES;
-use crate::{Node, StorageError};
+use crate::{Node, StorageError, tables};
 
 /// How a SlateDB checkpoint says which base it is. A fold that died before publishing leaves one more of a generation.
 #[derive(Clone, Copy)]
@@ -44,6 +46,8 @@ pub(crate) async fn collect(node: Arc<Node>, database: DatabaseId) -> Result<(),
     }
     tokio::time::sleep(node.delays.deletion).await;
 
+    // Before the checkpoints, so that a version hint is never seen without the checkpoint that it was written after.
+    let table_objects = node.bucket.list(&layout::tables(database)).await?;
     let admin = Admin::builder(layout::base(database), node.bucket.store()).build();
     let checkpoints = admin.list_checkpoints(None).await?.into_iter();
     let bases: Vec<_> =
@@ -53,10 +57,59 @@ pub(crate) async fn collect(node: Arc<Node>, database: DatabaseId) -> Result<(),
         admin.delete_checkpoint(*checkpoint).await?;
     }
     admin.run_gc_once(slatedb_options(node.delays.deletion)).await?;
+    let kept: Vec<_> = bases.iter().copied().filter(|(name, _)| retention.keeps(name.generation)).collect();
+    if kept.iter().any(|(name, _)| name.generation == retention.from) {
+        collect_tables(&node.bucket, database, table_objects, &kept).await?;
+    }
 
     let oldest = bases.iter().filter(|(name, _)| name.generation == retention.oldest());
     let folded_everywhere = oldest.map(|(name, _)| name.lsn).min().unwrap_or(Lsn(0));
     collect_history_and_runs(&node.bucket, database, &retention, folded_everywhere).await
+}
+
+/// `objects` are in the database's own folder, so a branch deletes nothing of its parent's. `kept` has the newest
+/// checkpoint, published or not. Every later base descends from it, and adds only objects written for a later LSN.
+async fn collect_tables(
+    bucket: &Bucket,
+    database: DatabaseId,
+    mut objects: Vec<ObjectPath>,
+    kept: &[(CheckpointName, Uuid)],
+) -> Result<(), StorageError> {
+    let newest = kept.iter().map(|(name, _)| name.lsn).max();
+    let is_hint = |path: &ObjectPath| {
+        layout::parse_table(path).is_some_and(|table| *path == layout::iceberg_version_hint(database, table))
+    };
+    objects.retain(|path| is_hint(path) || layout::parse_written_for(path).is_some_and(|lsn| Some(lsn) <= newest));
+    for (_, checkpoint) in kept.iter().rev() {
+        if objects.is_empty() {
+            break;
+        }
+        let listed = listed_objects(bucket, database, *checkpoint).await?;
+        let tables: HashSet<_> = listed.iter().map(layout::parse_table).collect();
+        objects.retain(|path| !(listed.contains(path) || is_hint(path) && tables.contains(&layout::parse_table(path))));
+    }
+    Ok(bucket.delete_all(objects).await?)
+}
+
+async fn listed_objects(
+    bucket: &Bucket,
+    database: DatabaseId,
+    checkpoint: Uuid,
+) -> Result<HashSet<ObjectPath>, StorageError> {
+    let options =
+        DbReaderOptions { skip_wal_replay: true, object_store_max_retries: MAX_RETRIES, ..Default::default() };
+    let base = DbReader::builder(layout::base(database), bucket.store())
+        .with_reader_mode(DbReaderMode::Checkpoint(checkpoint))
+        .with_options(options)
+        .with_db_cache_disabled()
+        .build()
+        .await?;
+    let (prefix, mut paths) = (tables::object_keys(), HashSet::new());
+    let mut keys = base.scan_prefix_with_options(&prefix, .., &tables::read_ahead()).await?;
+    while let Some(entry) = keys.next().await? {
+        paths.insert(String::from_utf8_lossy(&entry.key[prefix.len()..]).as_ref().into());
+    }
+    Ok(paths)
 }
 
 async fn collect_history_and_runs(

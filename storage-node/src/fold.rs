@@ -2,7 +2,8 @@
 //!
 //! SlateDB may flush at any moment, so after a crash its files can hold part of what follows the LSN stored in them.
 //! That is harmless: applying records twice in order gives the same map, and a checkpoint is taken only at the end of
-//! the archive, which no earlier attempt can have passed.
+//! the archive, which no earlier attempt can have passed. Parquet cannot be applied twice, so its listings change only
+//! together with the stored LSN.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,15 +17,18 @@ use tarn_platform::history::{self, Stretch};
 use tarn_platform::log::Progress;
 use tarn_platform::run::Run;
 use tarn_platform::{BucketError, layout, metrics};
+use tokio::sync::Semaphore;
 
 use crate::collect::CheckpointName;
 use crate::retired::Retired;
+use crate::tables::{Fold, Tables};
 use crate::{Node, StorageError};
 
 const STRETCH_BYTES: usize = 16 << 20;
+/// Records are held in memory until their rows are in Parquet. Settling more often would make more files.
+const UNSETTLED_MEMTABLES: usize = 2;
 /// Repeated writes to a key within a batch cost SlateDB only one.
 const BATCH_BYTES: usize = 2 << 20;
-const MEMTABLE_BYTES: usize = 24 << 20;
 /// High, as a bulk load makes many files that hardly overlap, and must not wait for them to be compacted.
 const MAX_LEVEL_0_FILES: usize = 100_000;
 /// Even a small file is worth a filter: most reads pass over several of them.
@@ -37,7 +41,10 @@ pub(crate) struct Folder {
     database: DatabaseId,
     pub db: Arc<Db>,
     pub retired: Retired,
+    tables: Tables,
     position: Position,
+    /// Of the records since the position was stored.
+    unsettled_bytes: usize,
     batch: WriteBatch,
     batch_bytes: usize,
     /// Whether something was retired since `retired` was last measured.
@@ -60,8 +67,8 @@ impl Folder {
             // Compaction, the only other writer that matters, is followed by a refresh.
             manifest_poll_interval: Duration::from_secs(600),
             min_filter_keys: MIN_FILTER_KEYS,
-            l0_sst_size_bytes: MEMTABLE_BYTES,
-            max_unflushed_bytes: 2 * MEMTABLE_BYTES,
+            l0_sst_size_bytes: node.limits.memtable_bytes,
+            max_unflushed_bytes: 2 * node.limits.memtable_bytes,
             l0_max_ssts: MAX_LEVEL_0_FILES,
             l0_max_ssts_per_key: MAX_LEVEL_0_FILES,
             l0_flush_parallelism: 1,
@@ -72,13 +79,15 @@ impl Folder {
         };
         let builder = Db::builder(layout::base(database), node.bucket.store());
         let db = Arc::new(builder.with_settings(settings).with_db_cache_disabled().build().await?);
-        match tokio::try_join!(Position::load(&db), Retired::load(&db)) {
-            Ok((position, retired)) => Ok(Self {
+        match tokio::try_join!(Position::load(&db), Retired::load(&db), Tables::load(&db)) {
+            Ok((position, retired, tables)) => Ok(Self {
                 node,
                 database,
                 db,
                 retired,
+                tables,
                 position,
+                unsettled_bytes: 0,
                 batch: WriteBatch::new(),
                 batch_bytes: 0,
                 has_retired: false,
@@ -96,13 +105,21 @@ impl Folder {
         if !(published..=progress.archived).contains(&self.position.lsn) {
             return Err(StorageError::Mismatch { stored: self.position.lsn, published, archived: progress.archived });
         }
+        let fold = Fold {
+            db: self.db.clone(),
+            bucket: self.node.bucket.clone(),
+            database: self.database,
+            lsn: progress.archived,
+            limits: self.node.limits,
+            merging: Semaphore::new(1),
+        };
         while self.position.lsn < progress.archived {
             let previous = self.position.lsn;
             let mut records = self.node.log.read(self.database, previous, STRETCH_BYTES).await?;
             records.truncate((progress.archived.0 - previous.0) as usize);
             let stretch = Stretch { previous, records };
             history::write(&self.node.bucket.uncached(), self.database, &stretch).await?;
-            self.apply(&stretch).await?;
+            self.apply(&fold, &stretch).await?;
         }
 
         let name = CheckpointName { generation: generation.next(), lsn: self.position.lsn };
@@ -118,6 +135,8 @@ impl Folder {
             size_bytes: self.db.manifest().all_sst_views().map(|view| view.estimate_size()).sum(),
         };
         write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id).await?;
+        self.tables.announce(&fold, published).await?;
+        self.node.databases.refresh(&self.node.bucket).await?;
         self.node.log.publish(self.database, publication).await?;
         metrics::BASES_PUBLISHED.add(1);
         if std::mem::take(&mut self.has_retired) {
@@ -131,7 +150,7 @@ impl Folder {
         close(&self.db).await;
     }
 
-    async fn apply(&mut self, stretch: &Stretch) -> Result<(), StorageError> {
+    async fn apply(&mut self, fold: &Fold, stretch: &Stretch) -> Result<(), StorageError> {
         // Noted first, so that a table which was filled and then dropped is never folded.
         let retirements = stretch.records.iter().flat_map(|record| record.items()).filter_map(|item| match item {
             Item::Retire(storage) => Some(storage),
@@ -139,10 +158,15 @@ impl Folder {
         });
         let retired = self.retired.extend(retirements);
         for record in &stretch.records {
+            let layouts = Tables::layouts(record)?;
+            if !layouts.is_empty() {
+                self.write_batch().await?;
+                self.tables.adopt(fold, record, layouts).await?;
+            }
             let mut has_runs = false;
             for item in record.items() {
                 if let Item::Run(run) = item {
-                    self.apply_run(run, |storage| retired.contains(&storage)).await?;
+                    self.apply_run(fold, run, |storage| retired.contains(&storage)).await?;
                     has_runs = true;
                 }
             }
@@ -154,6 +178,7 @@ impl Folder {
                     Item::Retire(storage) => {
                         self.batch.put(Retired::marker(storage), []);
                         self.has_retired = true;
+                        self.tables.retire(fold, storage).await?;
                     }
                     Item::Run(_) | Item::Notify { .. } => {}
                 }
@@ -162,26 +187,45 @@ impl Folder {
                 }
             }
             self.position = Position { lsn: self.position.lsn.next(), commit_time_us: record.commit_time_us() };
-            if has_runs {
-                // So that a restart does not fold a bulk load again.
-                self.position.stage(&mut self.batch);
+            self.unsettled_bytes += record.bytes().len();
+            let is_full = self.unsettled_bytes >= UNSETTLED_MEMTABLES * fold.limits.memtable_bytes;
+            // After runs, so that a restart does not fold a bulk load again.
+            if has_runs || is_full || self.position.lsn == fold.lsn {
+                self.settle(fold).await?;
             }
         }
+        Ok(())
+    }
+
+    /// Stores the position, in one batch with the listings of the Parquet that holds everything up to it.
+    async fn settle(&mut self, fold: &Fold) -> Result<(), StorageError> {
+        self.write_batch().await?;
+        let final_commit_time_us = (self.position.lsn == fold.lsn).then_some(self.position.commit_time_us);
+        self.tables.settle(fold, final_commit_time_us, &mut self.batch).await?;
         self.position.stage(&mut self.batch);
+        self.unsettled_bytes = 0;
         self.write_batch().await
     }
 
-    async fn apply_run(&mut self, id: RunId, is_retired: impl Fn(StorageId) -> bool) -> Result<(), StorageError> {
+    async fn apply_run(
+        &mut self,
+        fold: &Fold,
+        id: RunId,
+        is_retired: impl Fn(StorageId) -> bool,
+    ) -> Result<(), StorageError> {
         let run = Run::open(&self.node.bucket.uncached(), self.database, id).await?;
-        if is_retired(key::storage(run.index.first_key())) {
+        let storage = key::storage(run.index.first_key());
+        if is_retired(storage) {
             return Ok(());
         }
+        self.tables.make_room_for(fold, storage).await?;
         for blocks in run.reads() {
             for block in run.read(blocks).await? {
                 Run::final_writes(&block).for_each(|write| self.stage(block.bytes(), write.key, write.value));
             }
             // Its keys do not repeat, so there is nothing to gain from a larger batch.
             self.write_batch().await?;
+            self.tables.encode(fold, storage).await?;
         }
         Ok(())
     }
@@ -189,6 +233,9 @@ impl Folder {
     /// `key` and `value` are parts of `source`.
     fn stage(&mut self, source: &Bytes, key: &[u8], value: Option<&[u8]>) {
         metrics::FOLDED_KEYS.add(1);
+        if !self.tables.note(source, key, value) {
+            return;
+        }
         self.batch_bytes += key.len() + value.map_or(0, <[u8]>::len);
         match value {
             Some(value) => self.batch.put_bytes(source.slice_ref(key), source.slice_ref(value)),

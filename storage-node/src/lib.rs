@@ -1,4 +1,4 @@
-//! Folds the log into bases in the bucket, compacts them, and deletes what nothing pins.
+//! Folds the log into bases in the bucket, with their Parquet and Iceberg, compacts them, and deletes what nothing pins.
 //!
 //! The log says what is due. Each database with something to do gets a [`worker`], which ends when it goes quiet, so
 //! an idle database costs nothing. All of it runs on threads that give way to queries.
@@ -6,7 +6,9 @@
 mod collect;
 mod compaction;
 mod fold;
+mod iceberg;
 mod retired;
+mod tables;
 mod worker;
 
 use std::collections::HashMap;
@@ -14,12 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tarn_format::{DatabaseId, Lsn};
+use tarn_format::{DatabaseId, FormatError, Lsn};
 use tarn_platform::log::{Chore, LogError};
 use tarn_platform::runtime::{Priority, ServiceThread};
-use tarn_platform::{Bucket, BucketError, LogUpkeep};
+use tarn_platform::{Bucket, BucketError, Control, LogUpkeep};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
+
+use crate::iceberg::DatabaseIndex;
 
 /// Each may hold a few memtables, so these bound the node's memory.
 const CONCURRENT_FOLDS: usize = 4;
@@ -39,8 +43,25 @@ impl Default for Delays {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct FoldLimits {
+    /// A table gets Parquet once it has this many rows.
+    pub parquet_min_rows: u64,
+    /// The most rows in a file.
+    pub parquet_file_rows: u64,
+    /// SlateDB flushes at this size. A fold holds a few times as much in memory.
+    pub memtable_bytes: usize,
+}
+
+impl Default for FoldLimits {
+    fn default() -> Self {
+        Self { parquet_min_rows: 50_000, parquet_file_rows: 1 << 20, memtable_bytes: 24 << 20 }
+    }
+}
+
 /// Dropping it abandons whatever is under way, which is always safe: nothing counts until it is published.
 pub struct StorageNode {
+    databases: Arc<DatabaseIndex>,
     _threads: [ServiceThread; 2],
 }
 
@@ -48,6 +69,8 @@ struct Node {
     log: Arc<dyn LogUpkeep>,
     bucket: Bucket,
     delays: Delays,
+    limits: FoldLimits,
+    databases: Arc<DatabaseIndex>,
     folds: Semaphore,
     compactions: Semaphore,
     compaction_runtime: Handle,
@@ -62,24 +85,45 @@ enum StorageError {
     Bucket(#[from] BucketError),
     #[error(transparent)]
     SlateDb(#[from] slatedb::Error),
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("an Iceberg manifest could not be encoded: {0}")]
+    Avro(#[from] apache_avro::Error),
     #[error("the base's files hold the log up to {stored}, outside {published} to {archived}")]
     Mismatch { stored: Lsn, published: Lsn, archived: Lsn },
 }
 
 impl StorageNode {
     pub fn start(log: Arc<dyn LogUpkeep>, bucket: Bucket, delays: Delays) -> std::io::Result<Self> {
+        Self::start_with(log, bucket, delays, FoldLimits::default())
+    }
+
+    pub fn start_with(
+        log: Arc<dyn LogUpkeep>,
+        bucket: Bucket,
+        delays: Delays,
+        limits: FoldLimits,
+    ) -> std::io::Result<Self> {
+        let databases = Arc::new(DatabaseIndex::default());
         let folding = ServiceThread::spawn("tarn-fold", Priority::Low)?;
         let compacting = ServiceThread::spawn("tarn-compact", Priority::Lowest)?;
         folding.handle().spawn(dispatch(Arc::new(Node {
             log,
             bucket,
             delays,
+            limits,
+            databases: databases.clone(),
             folds: Semaphore::new(CONCURRENT_FOLDS),
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
             compaction_runtime: compacting.handle().clone(),
             workers: Mutex::default(),
         })));
-        Ok(Self { _threads: [folding, compacting] })
+        Ok(Self { databases, _threads: [folding, compacting] })
+    }
+
+    /// From now on, each fold keeps the bucket's index of database names current. Only the first call counts.
+    pub fn take_names_from(&self, control: Arc<dyn Control>) {
+        self.databases.control.get_or_init(|| control);
     }
 }
 

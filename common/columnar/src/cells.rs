@@ -130,7 +130,7 @@ impl ColumnBuilder {
             Some(value.map(|value| values.append_value(value)).is_some())
         }
         match &mut self.0 {
-            Builder::Bool(values) => values.append_value(*cell.first()? != 0),
+            Builder::Bool(values) => values.append_value(matches!(cell, [0 | 1]).then(|| cell == [1])?),
             Builder::Int32(values) => return append(values, integer(cell)?.try_into().ok()),
             Builder::Int64(values) => values.append_value(integer(cell)?),
             Builder::Float32(values) => values.append_value(f32::from_le_bytes(cell.try_into().ok()?)),

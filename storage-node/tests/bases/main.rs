@@ -1,5 +1,8 @@
 //! The real log, storage node and readers on a folder bucket, compared with a map in memory.
 
+mod doomed;
+mod parquet;
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
