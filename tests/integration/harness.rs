@@ -253,7 +253,7 @@ impl Tarn {
 /// An S3 server with one empty bucket.
 pub struct Minio {
     process: Process,
-    address: String,
+    pub address: String,
     _folder: TempDir,
 }
 
