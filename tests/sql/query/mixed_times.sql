@@ -18,5 +18,6 @@ end $$;
 -- PostgreSQL's own index misses rows in the hour that is skipped, so its answers come from the plain table.
 select a, b, sum(counted(case when version() like '%Tarn%' then 'indexed' else 'plain' end, format('x.%s %s p.%s', a, o, b)))
 from unnest('{d,t,z}'::text[]) a, unnest('{d,t,z}'::text[]) b, unnest('{<,<=,=,>=,>}'::text[]) o where a <> b group by 1, 2 order by 1, 2;
+set tarn.executor = row;
 create function plan(query text) returns setof text language plpgsql as $$ begin return query execute 'explain ' || query; end $$;
 select count(*) from plan('select * from indexed where t > now()') line where line like '%Index Cond%';
