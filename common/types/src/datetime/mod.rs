@@ -26,8 +26,8 @@ pub const DAY: i64 = 24 * HOUR;
 pub(crate) const UNIX_EPOCH_DAYS: i64 = -10_957;
 /// The Julian day number of 2000-01-01.
 pub(crate) const JULIAN_EPOCH: i64 = 2_451_545;
-const DATES: std::ops::Range<i64> = -JULIAN_EPOCH..2_145_031_949;
-const TIMESTAMPS: std::ops::Range<i64> = -JULIAN_EPOCH * DAY..9_223_371_331_200_000_000;
+pub(crate) const DATES: std::ops::Range<i64> = -JULIAN_EPOCH..2_145_031_949;
+pub(crate) const TIMESTAMPS: std::ops::Range<i64> = -JULIAN_EPOCH * DAY..9_223_371_331_200_000_000;
 
 pub(crate) const MONTHS: [&str; 12] = [
     "January",

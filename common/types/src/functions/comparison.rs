@@ -182,8 +182,15 @@ fn bound(call: &Call, value: &Value, is_upper: bool) -> Value {
         _ => 0,
     };
     let micros = micros + i128::from(shift) * i128::from(SECOND);
+    // Out of the type's range, the bound is the nearest value on its own side, which may be an infinity.
+    let within = |position: i128, range: std::ops::Range<i64>, [below, above]: [i64; 2]| match is_upper {
+        false if position < range.start.into() => below,
+        true if position >= range.end.into() => above,
+        _ => position.clamp(range.start.into(), (range.end - 1).into()) as i64,
+    };
     if to == oid::DATE {
-        return Value::Date((micros + if is_upper { i128::from(DAY - 1) } else { 0 }).div_euclid(DAY.into()) as i32);
+        let days = (micros + if is_upper { i128::from(DAY - 1) } else { 0 }).div_euclid(DAY.into());
+        return Value::Date(within(days, datetime::DATES, [i32::MIN.into(), i32::MAX.into()]) as i32);
     }
-    Value::Timestamp(micros.min((i64::MAX - 1).into()) as i64)
+    Value::Timestamp(within(micros, datetime::TIMESTAMPS, [i64::MIN, i64::MAX]))
 }
