@@ -68,7 +68,7 @@ impl Generator {
 
     pub fn setup(&mut self) -> String {
         let mut sql = format!(
-            "SET timezone = 'Europe/Berlin'; SELECT setseed(0.{});
+            "SELECT setseed(0.{});
             CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad');
             CREATE TABLE large ({COLUMNS}, PRIMARY KEY (id));
             CREATE TABLE small ({COLUMNS}) USING columnar;
@@ -95,7 +95,8 @@ impl Generator {
     pub fn change(&mut self) -> String {
         let (table, modulus) = (self.pick(&TABLES).0, 7 + self.below(60));
         let some = format!("WHERE id % {modulus} = {}", self.below(7));
-        match self.below(12) {
+        match self.below(14) {
+            12.. => format!("SET timezone = '{}'", self.pick(&["UTC", "Europe/Berlin", "Asia/Kathmandu"])),
             0..3 => self.insert(table, modulus),
             3..5 => format!("DELETE FROM {table} {some}"),
             5..8 => format!("UPDATE {table} SET k = k + 1, t = t || 'x', price = -price, d = NULL, b = NOT b {some}"),
@@ -156,6 +157,8 @@ impl Generator {
                     "#i::numeric",
                     "CASE WHEN #b THEN #n ELSE 0 END",
                     "extract(year FROM #d)",
+                    "extract(hour FROM #m)",
+                    "extract(dow FROM #m)",
                 ],
             ),
             Float => (
@@ -179,7 +182,14 @@ impl Generator {
             Moment => (
                 &["ts"],
                 &["timestamptz '2024-03-31 02:30'", "timestamptz '2000-06-01 12:00'"],
-                &["date_trunc('day', #m)", "#m + interval '1 day'", "#d::timestamptz"],
+                &[
+                    "date_trunc('day', #m)",
+                    "date_trunc('hour', #m)",
+                    "time_bucket('7 minutes', #m)",
+                    "date_trunc('month', #m::timestamp)::timestamptz",
+                    "#m + interval '1 day'",
+                    "#d::timestamptz",
+                ],
             ),
             Truth => (
                 &["b"],
@@ -272,6 +282,8 @@ impl Generator {
             "sum(DISTINCT #i)",
             "var_pop(#i)",
             "sum(#n) FILTER (WHERE #b)",
+            "sum(CASE WHEN #b THEN x.price ELSE 0 END)",
+            "avg(coalesce(x.price, x.huge, 1))",
             "count(*) FILTER (WHERE #b)",
             "array_agg(DISTINCT #i % 3)",
             "approx_count_distinct(#t)",

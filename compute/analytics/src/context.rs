@@ -83,6 +83,10 @@ impl Context {
         })
     }
 
+    pub fn time_zone_name(&self) -> &str {
+        self.formats.time_zone.name()
+    }
+
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
     }

@@ -141,8 +141,16 @@ impl<'e> Parts<'e> {
         let (argument, filter) = (aggregate.call.args.first(), aggregate.filter.as_ref());
         let mut value =
             argument.map_or(Ok(Vector::constant(Value::Bool(true))), |argument| self.compiler.compile(argument))?;
-        if let Some(filter) = filter {
-            value = only_where(self.compiler.compile(filter)?, value);
+        let mut scales = None;
+        if let (Some(choice), "sum" | "avg", Form::Encoded { .. }) = (argument, name(aggregate), value.form)
+            && choice.ty().oid == oid::NUMERIC
+            && let Some(aligned) = self.compiler.at_one_scale(choice)?
+        {
+            (value, scales) = (aligned.0, Some(aligned.1));
+        }
+        if let Some(filter) = filter.map(|filter| self.compiler.compile(filter)).transpose()? {
+            scales = scales.map(|scales| only_where(filter.clone(), scales));
+            value = only_where(filter, value);
         }
         let (source, ty) = (Some((argument, filter)), aggregate.call.ty.oid);
         Ok(match (name(aggregate), value.form) {
@@ -158,7 +166,15 @@ impl<'e> Parts<'e> {
             }
             _ if aggregate.distinct => None,
             (name @ ("sum" | "avg"), Form::Count(..) | Form::Float { .. }) => {
-                let Some(sum) = self.sum(source, value.clone(), ty) else { return Ok(None) };
+                let Some(mut sum) = self.sum(source, value.clone(), ty) else { return Ok(None) };
+                if let Some(scales) = scales {
+                    // A sum shows as many decimals as the term that shows most.
+                    let pair = vec![sum, self.extreme(Function::Max, None, scales)];
+                    sum = self.compiler.rowwise(pair, Form::of_type(ty), |pair| match &pair[0] {
+                        Value::Numeric(sum) => sum.round(pair[1].as_int()).map(Value::from),
+                        _ => Ok(Value::Null),
+                    });
+                }
                 if name == "sum" {
                     return Ok(Some(sum));
                 }

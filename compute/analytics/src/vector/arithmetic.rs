@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::compute::binary;
 use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
-use tarn_sql::expr::Call;
+use tarn_sql::expr::{Call, Expr};
 use tarn_types::{Oid, PlainEnv, Result, Type, Value, format_type, oid};
 
 use super::{Compiler, Vector};
@@ -78,7 +78,7 @@ pub fn scale_of(vector: &Vector) -> Option<u16> {
 
 /// The same numbers with more decimals.
 pub fn rescaled(decimal: &Vector, scale: u16) -> Option<Vector> {
-    match scale - scale_of(decimal)? {
+    match scale.checked_sub(scale_of(decimal)?)? {
         0 => Some(decimal.clone()),
         more => {
             let factor = Vector::constant(Value::Int(10_i64.checked_pow(more.into())?));
@@ -175,6 +175,24 @@ fn floats(name: u8, left: &ArrayRef, right: &ArrayRef) -> Result<Option<Float64A
 }
 
 impl Compiler<'_> {
+    /// For a choice among decimals of several scales, such as `CASE WHEN … THEN price ELSE 0 END`: its values at the
+    /// largest scale, and the scale that each would show.
+    pub fn at_one_scale(&self, choice: &Expr) -> Result<Option<(Vector, Vector)>> {
+        let scale_shown = |result: Vector| match scale_of(&result) {
+            Some(scale) if !result.is_null() => {
+                result.map(Form::Count(Unit::Integer, Bounds::new(scale.into(), scale.into())), move |array| {
+                    Ok(Arc::new(Int64Array::new(vec![scale.into(); array.len()].into(), array.nulls().cloned())))
+                })
+            }
+            _ => result,
+        };
+        let scales = self.choice(choice, &scale_shown)?;
+        let Form::Count(Unit::Integer, Bounds { most, .. }) = scales.form else { return Ok(None) };
+        let values = self
+            .choice(choice, &|result| rescaled(&result, most as u16).filter(|_| !result.is_null()).unwrap_or(result))?;
+        Ok(scale_of(&values).map(|_| (values, scales)))
+    }
+
     pub(super) fn arithmetic(&self, call: &Call, name: &str, left: &Vector, right: &Vector) -> Option<Vector> {
         let operator = match name {
             "+" => Some(Operator::Add),

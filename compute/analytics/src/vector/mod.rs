@@ -7,12 +7,14 @@ pub mod arithmetic;
 mod compare;
 mod logic;
 mod rowwise;
+mod time;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Float64Type, Int64Type};
+pub use logic::only_where;
 use tarn_sql::expr::{Call, Cast, CastMethod, Expr, Slot};
 use tarn_types::{Comparison, Result, Type, TypeCatalog, Value, apply_typmod, input, output_string};
 
@@ -202,13 +204,7 @@ impl<'a> Compiler<'a> {
             Expr::Or(terms) => logic::decide(true, self.compile_all(terms)?),
             Expr::Not(inner) => logic::not(self.compile(inner)?),
             Expr::Test(inner, test) => self.test(self.compile(inner)?, *test),
-            Expr::Case(case) => {
-                let operand = case.operand.as_ref().map(|operand| self.compile(operand)).transpose()?;
-                let conditions = Self { operand: operand.or_else(|| self.operand.clone()), ..self.clone() };
-                let arms = case.arms.iter().map(|(when, then)| Ok((conditions.compile(when)?, self.compile(then)?)));
-                logic::case(arms.collect::<Result<_>>()?, self.compile(&case.otherwise)?)
-            }
-            Expr::Coalesce(args, ty) => logic::coalesce(self.compile_all(args)?, self.form_of(*ty)),
+            Expr::Case(_) | Expr::Coalesce(..) => self.choice(expr, &|result| result)?,
             Expr::Quantified { call, all } => self.quantified(call, *all, self.compile_all(&call.args)?),
             Expr::Distinct(call) => {
                 let equals = self.function(call);
@@ -236,6 +232,24 @@ impl<'a> Compiler<'a> {
         })
     }
 
+    /// Compiles a `CASE` or a `COALESCE` with a change to each of its possible results. Anything else is its own result.
+    pub fn choice(&self, expr: &Expr, change: &dyn Fn(Vector) -> Vector) -> Result<Vector> {
+        Ok(match expr {
+            Expr::Case(case) => {
+                let operand = case.operand.as_ref().map(|operand| self.compile(operand)).transpose()?;
+                let conditions = Self { operand: operand.or_else(|| self.operand.clone()), ..self.clone() };
+                let arms =
+                    case.arms.iter().map(|(when, then)| Ok((conditions.compile(when)?, self.choice(then, change)?)));
+                logic::case(arms.collect::<Result<_>>()?, self.choice(&case.otherwise, change)?)
+            }
+            Expr::Coalesce(args, ty) => logic::coalesce(
+                args.iter().map(|arg| self.choice(arg, change)).collect::<Result<_>>()?,
+                self.form_of(*ty),
+            ),
+            _ => change(self.compile(expr)?),
+        })
+    }
+
     fn call(&self, call: &Call, args: Vec<Vector>) -> Vector {
         let function = call.builtin().expect("the planner offloads only built-in functions");
         let fast = match (&args[..], function.name.as_str()) {
@@ -251,7 +265,8 @@ impl<'a> Compiler<'a> {
             ([left, right], name) => self.arithmetic(call, name, left, right),
             _ => None,
         };
-        fast.unwrap_or_else(|| self.rowwise(args, self.form_of(call.ty), self.function(call)))
+        fast.or_else(|| self.by_period(call, &args))
+            .unwrap_or_else(|| self.rowwise(args, self.form_of(call.ty), self.function(call)))
     }
 
     fn cast(&self, cast: &Cast, value: Vector) -> Vector {
@@ -259,6 +274,9 @@ impl<'a> Compiler<'a> {
         match cast.method {
             CastMethod::Function(function) => arithmetic::cast(&value, from.oid, to.oid).unwrap_or_else(|| {
                 let call = Call::new(tarn_sql::expr::Callee::Builtin(function), vec![Expr::null(from)], to);
+                if let Some(date) = self.by_period(&call, std::slice::from_ref(&value)) {
+                    return date;
+                }
                 let convert = self.function(&call);
                 self.rowwise(vec![value], form, move |args| {
                     args[0].non_null().map_or(Ok(Value::Null), |_| convert(args))
@@ -285,5 +303,3 @@ pub fn trues(condition: &dyn Array) -> arrow::buffer::BooleanBuffer {
     let condition = condition.as_boolean();
     condition.nulls().map_or_else(|| condition.values().clone(), |nulls| condition.values() & nulls.inner())
 }
-
-pub use logic::only_where;

@@ -12,8 +12,10 @@ use super::{Compiler, Vector};
 use crate::error::{from_arrow, out_of_memory};
 use crate::form::Form;
 
-/// Enough for the days of forty years.
-const MAX_TABLE_ENTRIES: u128 = 16_384;
+/// Enough for the quarter hours of seven years.
+const MAX_TABLE_ENTRIES: u128 = 1 << 18;
+/// A table is filled by one thread.
+const ROWS_PER_ENTRY: f64 = 4.0;
 const MAX_TABLE_BYTES: usize = 4 << 20;
 /// The share of a job's memory that one batch's results may take.
 const BATCH_SHARE: usize = 8;
@@ -41,7 +43,18 @@ impl Compiler<'_> {
         form: Form,
         apply: impl Fn(&[Value]) -> Result<Value> + Send + Sync + 'static,
     ) -> Vector {
-        self.tabulate(&args, form, &apply).unwrap_or_else(|| self.each_row(args, form, Arc::new(apply)))
+        let mut varying = args.iter().enumerate().filter(|(_, arg)| arg.as_constant().is_none());
+        if let (Some((place, arg)), None) = (varying.next(), varying.next()) {
+            let mut row = constants(&args);
+            let entry = |value| {
+                row[place] = value;
+                apply(&row).ok()
+            };
+            if let Some(looked_up) = self.tabulate(arg, form, entry) {
+                return looked_up;
+            }
+        }
+        self.each_row(args, form, Arc::new(apply))
     }
 
     pub(super) fn each_row(&self, args: Vec<Vector>, form: Form, apply: Arc<dyn Apply>) -> Vector {
@@ -66,18 +79,23 @@ impl Compiler<'_> {
         })
     }
 
-    /// For a function of one count with few possible values, such as a date, that fails on none of them.
-    fn tabulate(&self, args: &[Vector], form: Form, apply: &dyn Apply) -> Option<Vector> {
-        let mut varying = args.iter().enumerate().filter(|(_, arg)| arg.as_constant().is_none());
-        let (Some((place, arg)), None) = (varying.next(), varying.next()) else { return None };
+    /// For a function of a count with few possible values, such as a date, that has an entry for each and for NULL.
+    pub(super) fn tabulate(
+        &self,
+        arg: &Vector,
+        form: Form,
+        mut entry: impl FnMut(Value) -> Option<Value>,
+    ) -> Option<Vector> {
         let Form::Count(unit, bounds) = arg.form else { return None };
-        if !bounds.is_narrow() || bounds.span() >= MAX_TABLE_ENTRIES || bounds.span() as f64 > self.rows {
+        if !bounds.is_narrow()
+            || bounds.span() >= MAX_TABLE_ENTRIES
+            || bounds.span() as f64 * ROWS_PER_ENTRY > self.rows
+        {
             return None;
         }
-        let (mut row, mut results, mut bytes) = (constants(args), Vec::new(), 0);
+        let (mut results, mut bytes) = (Vec::new(), 0);
         for value in (bounds.least..=bounds.most).map(|count| unit.value(count)).chain([Value::Null]) {
-            row[place] = value;
-            let result = apply(&row).ok()?;
+            let result = entry(value)?;
             bytes += result.heap_bytes();
             results.push((bytes < MAX_TABLE_BYTES).then_some(result)?);
         }
