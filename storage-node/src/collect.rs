@@ -1,4 +1,4 @@
-//! Deletes what no retained base needs: checkpoints and their files, Parquet and Iceberg objects, old history, and runs.
+//! Deletes what no retained base needs: checkpoints and their files, tables' objects, old history, and runs.
 //!
 //! Deleting late costs space and deleting early costs data. So the log says what must stay, which it does only while
 //! it holds the bucket, and we act on that answer after a delay. A deletion that is cut short is finished by the next.

@@ -136,7 +136,10 @@ impl Folder {
         };
         write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id).await?;
         self.tables.announce(&fold, published).await?;
-        self.node.databases.refresh(&self.node.bucket).await?;
+        // The index is as long as the list of databases, so most folds leave it to control's.
+        if self.database == DatabaseId::CONTROL || self.tables.has_parquet() {
+            self.node.databases.refresh(&self.node.bucket).await?;
+        }
         self.node.log.publish(self.database, publication).await?;
         metrics::BASES_PUBLISHED.add(1);
         if std::mem::take(&mut self.has_retired) {

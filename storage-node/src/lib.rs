@@ -1,4 +1,4 @@
-//! Folds the log into bases in the bucket, with their Parquet and Iceberg, compacts them, and deletes what nothing pins.
+//! Folds the log into bases in the bucket, Parquet included, compacts them, and deletes what nothing pins.
 //!
 //! The log says what is due. Each database with something to do gets a [`worker`], which ends when it goes quiet, so
 //! an idle database costs nothing. All of it runs on threads that give way to queries.
@@ -121,7 +121,7 @@ impl StorageNode {
         Ok(Self { databases, _threads: [folding, compacting] })
     }
 
-    /// From now on, each fold keeps the bucket's index of database names current. Only the first call counts.
+    /// From now on, folds keep the bucket's index of database names current. Only the first call counts.
     pub fn take_names_from(&self, control: Arc<dyn Control>) {
         self.databases.control.get_or_init(|| control);
     }

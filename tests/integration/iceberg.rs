@@ -93,10 +93,12 @@ fn reads_every_kind_of_column() {
     let mut tarn = Tarn::unstarted().with("TARN_PARQUET_MIN_ROWS", 0).started();
     run(
         &mut tarn.connect(),
-        r#"CREATE TABLE kinds (a smallint, b bigint, c bool, d real, e float8, f numeric(1), g numeric(30, 3), h numeric,
-            i date, j time, k timestamp, l timestamptz, m uuid, n bytea, o jsonb, p int[], "q.r s" text, _tarn_row_id int);
-        INSERT INTO kinds VALUES (1, -2, true, 0.5, 'NaN', 7, -1.25, 1.50, '1969-12-31', '01:02:03.5', '2024-02-29 12:00',
-            '2000-01-01 00:00+02', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', '\x00ff', '{"x": 1}', '{1,NULL}', 'text', 9);
+        r#"CREATE TABLE kinds (a smallint, b bigint, c bool, d real, e float8, f numeric(1), g numeric(30, 3),
+            h numeric, i date, j time, k timestamp, l timestamptz, m uuid, n bytea, o jsonb, p int[], "q.r s" text,
+            _tarn_row_id int);
+        INSERT INTO kinds VALUES (1, -2, true, 0.5, 'NaN', 7, -1.25, 1.50, '1969-12-31', '01:02:03.5',
+            '2024-02-29 12:00', '2000-01-01 00:00+02', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', '\x00ff', '{"x": 1}',
+            '{1,NULL}', 'text', 9);
         INSERT INTO kinds (a, g) VALUES (2, 'NaN'); CREATE TABLE empty (id int); CHECKPOINT"#,
     );
     tarn.kill();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::{Direction, FormatError, KeyRange, Publication, RowId, StorageId, Versioned, key};
 use tarn_platform::{Base, BaseScan, Bases, Bucket, BucketError};
 
-use crate::{DataFile, Listing, RowFetcher, RowScan};
+use crate::{FileRows, Listing, RowFetcher, RowScan};
 
 /// The tables of a base whose rows are not among its keys. It is one key, absent if there are none, so that the
 /// filters in the wake object answer for most databases.
@@ -36,9 +36,9 @@ pub struct ColumnarBases {
 }
 
 impl ColumnarBases {
-    /// The cache of decoded row groups is shared by all the bases.
+    /// The cache of decoded rows is shared by all the bases.
     pub fn new(inner: Arc<dyn Bases>, bucket: Bucket, cache_bytes: u64) -> Self {
-        Self { inner, fetcher: Arc::new(RowFetcher::new(bucket, cache_bytes)) }
+        Self { inner, fetcher: RowFetcher::new(bucket, cache_bytes) }
     }
 }
 
@@ -46,18 +46,16 @@ impl ColumnarBases {
 impl Bases for ColumnarBases {
     async fn open(&self, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
         let (inner, fetcher) = (self.inner.open(publication).await?, self.fetcher.clone());
-        Ok(Arc::new(ColumnarBase { inner, fetcher, tables: OnceLock::new(), files: Mutex::default() }))
+        Ok(Arc::new(ColumnarBase { inner, fetcher, tables: OnceLock::new(), rows: Mutex::default() }))
     }
 }
-
-type Files = Arc<[Arc<DataFile>]>;
 
 /// Readers that miss at once each load what they need, as a suspended one may not be polled again.
 struct ColumnarBase {
     inner: Arc<dyn Base>,
     fetcher: Arc<RowFetcher>,
     tables: OnceLock<ColumnarTables>,
-    files: Mutex<HashMap<StorageId, Files>>,
+    rows: Mutex<HashMap<StorageId, Arc<FileRows>>>,
 }
 
 impl ColumnarBase {
@@ -70,13 +68,15 @@ impl ColumnarBase {
         Ok(&self.tables.get_or_init(|| tables).0)
     }
 
-    async fn files(&self, storage: StorageId) -> Result<Files, BucketError> {
-        if let Some(files) = self.files.lock().get(&storage) {
-            return Ok(files.clone());
+    async fn rows(&self, storage: StorageId) -> Result<Arc<FileRows>, BucketError> {
+        if let Some(rows) = self.rows.lock().get(&storage) {
+            return Ok(rows.clone());
         }
         let listing = Listing::load(&*self.inner, storage).await?;
         let files = listing.ok_or(FormatError::Damaged { what: "the listing of a columnar table" })?.files;
-        Ok(self.files.lock().entry(storage).or_insert(files.into()).clone())
+        let rows = self.fetcher.rows_of(files);
+        self.rows.lock().insert(storage, rows.clone());
+        Ok(rows)
     }
 }
 
@@ -86,7 +86,7 @@ impl Base for ColumnarBase {
         let storage = key::storage(key);
         match key::row_id(key) {
             Some(row) if storage >= StorageId::FIRST_USER && self.tables().await?.contains(&storage) => {
-                self.fetcher.get(&self.files(storage).await?, row.0).await
+                self.rows(storage).await?.get(row.0).await
             }
             _ => self.inner.get(key).await,
         }
@@ -108,7 +108,7 @@ impl Base for ColumnarBase {
             if reaches_outside(&before.start, storage) {
                 parts.push_back(self.inner.scan(before, direction).await?);
             }
-            let rows = self.fetcher.scan(self.files(storage).await?, ids, direction);
+            let rows = self.rows(storage).await?.scan(ids, direction);
             parts.push_back(Box::new(TableScan { storage, rows }));
             if rest.end == table.end || !reaches_outside(&rest.end, storage) {
                 return Ok(Box::new(Parts { parts, direction }));

@@ -81,13 +81,23 @@ impl ParquetFile {
 
     /// One column of one row group, whole. Decodes on the calling thread. The file must have the column.
     pub async fn column(&self, group: usize, column: u16) -> Result<ArrayRef, BucketError> {
+        self.column_at(group, column, self.groups[group].clone()).await
+    }
+
+    /// Some of a group's positions. The column is read whole, but only their pages are decoded.
+    pub(crate) async fn column_at(
+        &self,
+        group: usize,
+        column: u16,
+        positions: Range<u32>,
+    ) -> Result<ArrayRef, BucketError> {
         let index = self.index_of(column).ok_or_else(|| damaged(&self.path, format!("it lacks column {column}")))?;
-        self.decode(group, index).await
+        self.decode(group, index, positions).await
     }
 
     /// For each row with cells that do not fit their columns, a stored row of those cells.
-    pub async fn escapes(&self, group: usize) -> Result<ArrayRef, BucketError> {
-        self.decode(group, self.columns.len() + 1).await
+    pub(crate) async fn escapes_at(&self, group: usize, positions: Range<u32>) -> Result<ArrayRef, BucketError> {
+        self.decode(group, self.columns.len() + 1, positions).await
     }
 
     /// Like [`FileColumn::range`](crate::FileColumn::range), for one row group.
@@ -134,19 +144,18 @@ impl ParquetFile {
         self.checksums[group * self.footer.schema().fields().len() + index]
     }
 
-    async fn decode(&self, group: usize, index: usize) -> Result<ArrayRef, BucketError> {
+    async fn decode(&self, group: usize, index: usize, positions: Range<u32>) -> Result<ArrayRef, BucketError> {
         let extent = schema::pages_extent(self.chunk(group, index));
         let bytes = read_checked(&self.bucket, &self.path, extent.clone(), self.checksums(group, index).pages).await?;
-        let rows = self.groups[group].len();
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            Excerpt { start: extent.start, bytes },
-            self.footer.clone(),
-        )
-        .with_row_groups(vec![group])
-        .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), [index]))
-        .with_batch_size(rows)
-        .build();
-        let batch = reader.and_then(|mut reader| Ok(reader.next().transpose()?));
+        let (pages, rows) = (Excerpt { start: extent.start, bytes }, positions.len());
+        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, self.footer.clone())
+            .with_row_groups(vec![group])
+            .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), [index]))
+            .with_batch_size(rows);
+        if positions != self.groups[group] {
+            reader = reader.with_offset((positions.start - self.groups[group].start) as usize).with_limit(rows);
+        }
+        let batch = reader.build().and_then(|mut reader| Ok(reader.next().transpose()?));
         match batch.map_err(|error| damaged(&self.path, error))? {
             Some(batch) if batch.num_rows() == rows => Ok(batch.column(0).clone()),
             _ => Err(damaged(&self.path, "a column ends early")),

@@ -18,6 +18,6 @@ pub use bases::{ColumnarBases, ColumnarTables};
 pub use cells::{ColumnBuilder, write_cell};
 pub use file::ParquetFile;
 pub use listing::{DataFile, DeleteFile, FileColumn, Listing};
-pub use rows::{RowFetcher, RowScan};
+pub use rows::{FileRows, RowFetcher, RowScan};
 pub use schema::arrow_type;
 pub use writer::{DELETED_PATH_FIELD, FileWriter, period_of, position_deletes};

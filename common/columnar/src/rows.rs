@@ -1,11 +1,12 @@
 //! Puts stored rows together again from files, for merges and for tables that have no other copy.
 //!
 //! Any number of files may interleave, so a scan does not keep a row group of each open. It picks the next *window* of
-//! row ids from the listing alone, and then visits the groups that hold them one at a time.
+//! row ids from the listing alone, and then visits the groups that hold them one at a time. Groups are decoded and
+//! cached in *slices*, small enough for one of every interleaved file to fit in the cache.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -18,37 +19,46 @@ use tarn_format::{Direction, FormatError};
 use tarn_platform::{Bucket, BucketError};
 use uuid::Uuid;
 
-use crate::writer::find_cell;
+use crate::writer::{GROUP_BYTES, GROUP_ROWS, PAGE_ROWS, SLOT_BYTES, find_cell};
 use crate::{DataFile, ParquetFile, write_cell};
 
 const MAX_WINDOW_ROWS: usize = 1 << 18;
 /// By the average size of each file's rows.
 const MAX_WINDOW_BYTES: u64 = 16 << 20;
+const MAX_SLICES: usize = 256;
 const WINDOW_GROWTH: usize = 4;
 const CONCURRENT_COLUMNS: usize = 16;
 /// Of the cache, one byte in this many is for footers.
 const BYTES_PER_FOOTER_BYTE: u64 = 16;
 const ROWS_BETWEEN_YIELDS: usize = 8192;
 
-/// Reads rows through a bounded cache of decoded row groups. Readers never wait for each other's reads, as a suspended
-/// one may not be polled again.
+/// Reads rows through a bounded cache of decoded slices. Readers never wait for each other's reads, as a suspended one
+/// may not be polled again.
 pub struct RowFetcher {
     bucket: Bucket,
+    cache_bytes: u64,
     files: Cache<Uuid, Arc<ParquetFile>, ByMemory>,
-    groups: Cache<(Uuid, usize), Arc<Group>, ByMemory>,
+    slices: Cache<(Uuid, Range<u32>), Arc<Slice>, ByMemory>,
 }
 
-struct Group {
-    /// The positions that it covers.
-    positions: std::ops::Range<u32>,
+/// Consecutive rows of one row group.
+struct Slice {
+    positions: Range<u32>,
     columns: Vec<ArrayRef>,
     escapes: Option<ArrayRef>,
 }
 
-/// The live rows of some files, in order of id.
-pub struct RowScan {
+/// The live rows of some of a table's files.
+pub struct FileRows {
     fetcher: Arc<RowFetcher>,
-    files: Arc<[Arc<DataFile>]>,
+    files: Vec<Arc<DataFile>>,
+    /// Into how many slices a group must be cut, at the least.
+    slices_per_group: usize,
+}
+
+/// Rows in order of id.
+pub struct RowScan {
+    rows: Arc<FileRows>,
     direction: Direction,
     /// The ids past the last window.
     remaining: Option<RangeInclusive<u64>>,
@@ -65,45 +75,64 @@ struct Place {
 }
 
 impl RowFetcher {
-    pub fn new(bucket: Bucket, cache_bytes: u64) -> Self {
+    pub fn new(bucket: Bucket, cache_bytes: u64) -> Arc<Self> {
         let footer_bytes = cache_bytes / BYTES_PER_FOOTER_BYTE;
-        Self { bucket, files: cache(footer_bytes), groups: cache(cache_bytes - footer_bytes) }
+        Arc::new(Self { bucket, cache_bytes, files: cache(footer_bytes), slices: cache(cache_bytes - footer_bytes) })
     }
 
-    pub async fn get(&self, files: &[Arc<DataFile>], id: u64) -> Result<Option<Bytes>, BucketError> {
+    pub fn rows_of(self: &Arc<Self>, files: Vec<Arc<DataFile>>) -> Arc<FileRows> {
+        let slices = (interleaved_bytes(&files) * 2).div_ceil(self.cache_bytes.max(1)).next_power_of_two();
+        Arc::new(FileRows { fetcher: self.clone(), files, slices_per_group: (slices as usize).min(MAX_SLICES) })
+    }
+}
+
+/// Roughly the most that it takes to hold, decoded, one row group of every file that spans some row id.
+fn interleaved_bytes(files: &[Arc<DataFile>]) -> u64 {
+    let mut edges = Vec::new();
+    for file in files {
+        let row_bytes = file.row_bytes.div_ceil(file.rows.len());
+        let rows = file.rows.len().min(GROUP_ROWS as u64).min((GROUP_BYTES as u64).div_ceil(row_bytes));
+        let bytes = rows * (row_bytes + (file.columns.len() * SLOT_BYTES) as u64);
+        edges.extend([(file.rows.min(), false, bytes), (file.rows.max(), true, bytes)]);
+    }
+    edges.sort_unstable();
+    let totals = edges.into_iter().scan(0, |total, (_, is_end, bytes)| {
+        *total = if is_end { *total - bytes } else { *total + bytes };
+        Some(*total)
+    });
+    totals.max().unwrap_or(0)
+}
+
+impl FileRows {
+    pub async fn get(&self, id: u64) -> Result<Option<Bytes>, BucketError> {
         let live_position = |file: &DataFile| file.position(id).filter(|position| !file.stale.contains(*position));
-        let Some((file, position)) = files.iter().find_map(|file| Some((file, live_position(file)?))) else {
+        let Some((file, position)) = self.files.iter().find_map(|file| Some((file, live_position(file)?))) else {
             return Ok(None);
         };
         let mut row = Vec::new();
-        self.group(file, position).await?.write_row(file, position, &mut row)?;
+        self.slice(file, position, PAGE_ROWS).await?.write_row(file, position, &mut row)?;
         Ok(Some(row.into()))
     }
 
-    pub fn scan(
-        self: &Arc<Self>,
-        files: Arc<[Arc<DataFile>]>,
-        ids: RangeInclusive<u64>,
-        direction: Direction,
-    ) -> RowScan {
+    pub fn scan(self: Arc<Self>, ids: RangeInclusive<u64>, direction: Direction) -> RowScan {
         let remaining = (!ids.is_empty()).then_some(ids);
-        RowScan { fetcher: self.clone(), files, direction, remaining, window_rows: 0, window: Default::default() }
+        RowScan { rows: self, direction, remaining, window_rows: 0, window: Default::default() }
     }
 
     /// The rows at these places, in the same order.
-    async fn fetch(&self, files: &[Arc<DataFile>], places: &[Place]) -> Result<Vec<(u64, Bytes)>, BucketError> {
+    async fn fetch(&self, places: &[Place], slice_rows: usize) -> Result<Vec<(u64, Bytes)>, BucketError> {
         let mut visits: Vec<_> = (0..places.len()).collect();
         visits.sort_unstable_by_key(|visit| places[*visit]);
         let (mut bytes, mut extents) = (Vec::new(), vec![0..0; places.len()]);
-        let mut open = None::<(usize, Arc<Group>)>;
+        let mut open = None::<(usize, Arc<Slice>)>;
         for (count, visit) in (1..).zip(visits) {
             let Place { file, position, .. } = places[visit];
-            let group = match &mut open {
-                Some((of, group)) if *of == file && group.positions.contains(&position) => group,
-                other => &other.insert((file, self.group(&files[file], position).await?)).1,
+            let slice = match &mut open {
+                Some((of, slice)) if *of == file && slice.positions.contains(&position) => slice,
+                other => &other.insert((file, self.slice(&self.files[file], position, slice_rows).await?)).1,
             };
             let start = bytes.len();
-            group.write_row(&files[file], position, &mut bytes)?;
+            slice.write_row(&self.files[file], position, &mut bytes)?;
             extents[visit] = start..bytes.len();
             if count % ROWS_BETWEEN_YIELDS == 0 {
                 tokio::task::yield_now().await;
@@ -113,31 +142,50 @@ impl RowFetcher {
         Ok(places.iter().zip(extents).map(|(place, extent)| (place.id, bytes.slice(extent))).collect())
     }
 
-    async fn group(&self, listed: &DataFile, position: u32) -> Result<Arc<Group>, BucketError> {
-        let file = match self.files.get(&listed.id) {
+    /// The slice that holds a position.
+    async fn slice(&self, listed: &DataFile, position: u32, max_rows: usize) -> Result<Arc<Slice>, BucketError> {
+        let RowFetcher { bucket, files, slices, .. } = &*self.fetcher;
+        let file = match files.get(&listed.id) {
             Some(file) => file,
             None => {
-                let file = Arc::new(ParquetFile::open(&self.bucket, listed).await?);
-                self.files.insert(listed.id, file.clone());
+                let file = Arc::new(ParquetFile::open(bucket, listed).await?);
+                files.insert(listed.id, file.clone());
                 file
             }
         };
         let number = file.groups().partition_point(|group| group.end <= position);
-        if let Some(group) = self.groups.get(&(listed.id, number)) {
-            return Ok(group);
+        let group = file.groups().get(number).ok_or(FormatError::Damaged { what: "a Parquet file" })?;
+        let length = group.len().div_ceil(self.slices_per_group).min(max_rows) as u32;
+        let start = position - (position - group.start) % length;
+        let positions = start..group.end.min(start + length);
+        let key = (listed.id, positions.clone());
+        if let Some(slice) = slices.get(&key) {
+            return Ok(slice);
         }
-        let positions = file.groups().get(number).ok_or(FormatError::Damaged { what: "a Parquet file" })?.clone();
-        let reads: Vec<_> = listed.columns.iter().map(|column| file.column(number, column.id)).collect();
-        let columns = stream::iter(reads).buffered(CONCURRENT_COLUMNS).try_collect().await?;
+
+        let reads: Vec<_> =
+            listed.columns.iter().map(|column| file.column_at(number, column.id, positions.clone())).collect();
+        let own_memory = |array| if positions == *group { array } else { compact(array) };
+        let columns = stream::iter(reads).buffered(CONCURRENT_COLUMNS).map_ok(own_memory).try_collect().await?;
         let has_escapes = listed.columns.iter().any(|column| column.has_escapes);
-        let escapes = if has_escapes { Some(file.escapes(number).await?) } else { None };
-        let group = Arc::new(Group { positions, columns, escapes });
-        self.groups.insert((listed.id, number), group.clone());
-        Ok(group)
+        let escapes =
+            if has_escapes { Some(own_memory(file.escapes_at(number, positions.clone()).await?)) } else { None };
+        let slice = Arc::new(Slice { positions, columns, escapes });
+        slices.insert(key, slice.clone());
+        Ok(slice)
     }
 }
 
-impl Group {
+/// Views hold on to whole pages and dictionaries.
+fn compact(array: ArrayRef) -> ArrayRef {
+    match (array.as_string_view_opt(), array.as_binary_view_opt()) {
+        (Some(strings), _) => Arc::new(strings.gc()),
+        (_, Some(bytes)) => Arc::new(bytes.gc()),
+        _ => array,
+    }
+}
+
+impl Slice {
     fn write_row(&self, file: &DataFile, position: u32, out: &mut Vec<u8>) -> Result<(), FormatError> {
         const DAMAGED: FormatError = FormatError::Damaged { what: "the escape column of a Parquet file" };
         let at = (position - self.positions.start) as usize;
@@ -170,7 +218,8 @@ impl RowScan {
             // Most scans stop after a few rows, so windows start small.
             self.window_rows = (self.window_rows * WINDOW_GROWTH).max(max_rows).min(MAX_WINDOW_ROWS);
             let places = self.next_places(&ids);
-            self.window = self.fetcher.fetch(&self.files, &places).await?.into_iter();
+            let slice_rows = if self.window_rows > PAGE_ROWS { GROUP_ROWS } else { PAGE_ROWS };
+            self.window = self.rows.fetch(&places, slice_rows).await?.into_iter();
             self.remaining = places.last().and_then(|last| match self.direction {
                 Direction::Forward => (last.id < *ids.end()).then(|| last.id + 1..=*ids.end()),
                 Direction::Backward => (last.id > *ids.start()).then(|| *ids.start()..=last.id - 1),
@@ -180,15 +229,15 @@ impl RowScan {
     }
 
     fn next_places(&self, ids: &RangeInclusive<u64>) -> Vec<Place> {
-        let direction = self.direction;
+        let (files, direction) = (&self.rows.files, self.direction);
         let order = |id: u64| Reverse(if direction == Direction::Forward { id } else { !id });
-        let mut sources: Vec<_> = self.files.iter().map(|file| live_rows(file, ids.clone(), direction)).collect();
-        let row_bytes: Vec<_> = self.files.iter().map(|file| file.row_bytes / file.rows.len()).collect();
+        let mut sources: Vec<_> = files.iter().map(|file| live_rows(file, ids.clone(), direction)).collect();
+        let row_bytes: Vec<_> = files.iter().map(|file| file.row_bytes / file.rows.len()).collect();
         let mut advance = |file: usize| {
             let (id, position) = sources[file].next()?;
             Some((order(id), Place { file, position, id }))
         };
-        let mut heads: BinaryHeap<_> = (0..self.files.len()).filter_map(&mut advance).collect();
+        let mut heads: BinaryHeap<_> = (0..files.len()).filter_map(&mut advance).collect();
         let (mut places, mut window_bytes) = (Vec::new(), 0);
         while places.len() < self.window_rows
             && window_bytes < MAX_WINDOW_BYTES
@@ -227,10 +276,10 @@ impl Weighter<Uuid, Arc<ParquetFile>> for ByMemory {
     }
 }
 
-impl Weighter<(Uuid, usize), Arc<Group>> for ByMemory {
-    fn weight(&self, _: &(Uuid, usize), group: &Arc<Group>) -> u64 {
-        let arrays = group.columns.iter().chain(&group.escapes);
-        (size_of::<Group>() + arrays.map(|array| array.get_array_memory_size()).sum::<usize>()) as u64
+impl Weighter<(Uuid, Range<u32>), Arc<Slice>> for ByMemory {
+    fn weight(&self, _: &(Uuid, Range<u32>), slice: &Arc<Slice>) -> u64 {
+        let arrays = slice.columns.iter().chain(&slice.escapes);
+        (size_of::<Slice>() + arrays.map(|array| array.get_array_memory_size()).sum::<usize>()) as u64
     }
 }
 
@@ -239,7 +288,8 @@ where
     ByMemory: Weighter<K, V>,
 {
     // One shard, as nothing larger than a shard is ever kept.
-    let options = OptionsBuilder::new().shards(1).estimated_items_capacity(256).weight_capacity(capacity_bytes).build();
+    let options =
+        OptionsBuilder::new().shards(1).estimated_items_capacity(8192).weight_capacity(capacity_bytes).build();
     let options = options.expect("the options are complete");
     Cache::with_options(options, ByMemory, DefaultHashBuilder::default(), DefaultLifecycle::default())
 }

@@ -16,8 +16,10 @@ fn cell(oid: u32, text: &str) -> Vec<u8> {
     cell
 }
 
+type Cells = Vec<Vec<u8>>;
+
 /// Each kind, with cells that fit it and cells that do not.
-fn samples() -> Vec<(CellKind, Vec<Vec<u8>>, Vec<Vec<u8>>)> {
+fn samples() -> Vec<(CellKind, Cells, Cells)> {
     let decimal = |precision, scale| CellKind::Decimal { precision, scale };
     let (nines, long) = ("9".repeat(38), "é".repeat(100));
     let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
@@ -73,8 +75,8 @@ async fn store(bucket: &Bucket, layout: Arc<TableLayout>, rows: &[Vec<u8>]) -> A
 }
 
 async fn read_all(bucket: &Bucket, file: &Arc<DataFile>) -> Result<Vec<Vec<u8>>, BucketError> {
-    let fetcher = Arc::new(RowFetcher::new(bucket.clone(), 0));
-    let rows = fetcher.scan([file.clone()].into(), 0..=u64::MAX, Direction::Forward).next_batch(usize::MAX).await?;
+    let rows = RowFetcher::new(bucket.clone(), 64 << 20).rows_of(vec![file.clone()]);
+    let rows = rows.scan(0..=u64::MAX, Direction::Forward).next_batch(usize::MAX).await?;
     Ok(rows.into_iter().map(|(_, row)| row.to_vec()).collect())
 }
 
@@ -135,6 +137,31 @@ async fn groups_have_their_own_ranges_and_filters() {
     let wanted = arrow::array::Int64Array::from(vec![3, 131_074]);
     assert!(!file.may_contain(0, 1, &wanted).await.unwrap() && file.may_contain(1, 1, &wanted).await.unwrap());
     assert!(read_all(&bucket, &listed).await.unwrap() == rows);
+}
+
+#[tokio::test]
+async fn slices_of_any_size_give_the_same_rows() {
+    let (bucket, nan) = (Bucket::in_memory(), cell(NUMERIC, "NaN"));
+    let make_row = |id: usize| {
+        let text = format!("a text too long for a view, {}", id / 3);
+        row([(1, (!id.is_multiple_of(7)).then_some(text.as_bytes())), (2, id.is_multiple_of(5).then_some(&nan[..]))])
+    };
+    let rows: Vec<_> = (0..70_000).map(make_row).collect();
+    let kinds = [CellKind::Text, CellKind::Decimal { precision: 5, scale: 0 }];
+    let listed = store(&bucket, layout(kinds.into_iter()), &rows).await;
+    for cache_bytes in [0, 1 << 20, 64 << 20] {
+        let read = RowFetcher::new(bucket.clone(), cache_bytes).rows_of(vec![listed.clone()]);
+        for id in [0, 4095, 4096, 33_335, 65_535, 65_536, 69_999, 70_000] {
+            assert_eq!(read.get(id as u64).await.unwrap().as_deref(), rows.get(id).map(Vec::as_slice));
+        }
+        let (mut scan, mut expected) = (read.scan(60_000..=67_000, Direction::Backward), (60_000..=67_000).rev());
+        while let batch = scan.next_batch(100).await.unwrap()
+            && !batch.is_empty()
+        {
+            assert!(batch.iter().all(|(id, row)| expected.next() == Some(*id) && *row == rows[*id as usize]));
+        }
+        assert_eq!(expected.next(), None);
+    }
 }
 
 #[tokio::test]

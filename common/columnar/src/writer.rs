@@ -25,14 +25,16 @@ use crate::cells::integer;
 use crate::schema::{self, CHECKSUMS_KEY, ROW_ID_NAME, VERSION, VERSION_KEY};
 use crate::{ColumnBuilder, DataFile, FileColumn};
 
-const GROUP_ROWS: usize = 65_536;
-/// Of stored rows. A reader decodes a whole group, so this bounds its memory when rows are wide.
-const GROUP_BYTES: usize = 16 << 20;
+pub(crate) const GROUP_ROWS: usize = 65_536;
+/// The least that a reader of a few rows decodes.
+pub(crate) const PAGE_ROWS: usize = 4096;
+/// Of stored rows. A reader may decode a whole group, so this bounds its memory when rows are wide.
+pub(crate) const GROUP_BYTES: usize = 16 << 20;
 /// A larger dictionary saves little, so the rest of the column is written plain.
 const DICTIONARY_BYTES: usize = 128 << 10;
 const BLOOM_FILTER_FALSE_POSITIVES: f64 = 0.01;
 /// The most that a cell takes in a builder, beside its own bytes.
-const SLOT_BYTES: usize = 16;
+pub(crate) const SLOT_BYTES: usize = 16;
 /// Iceberg's ids for the columns of a position delete file.
 pub const DELETED_PATH_FIELD: u32 = 2_147_483_546;
 const DELETED_POSITION_FIELD: u32 = 2_147_483_545;
@@ -285,7 +287,7 @@ fn properties(ascending_column: &str) -> WriterPropertiesBuilder {
         .set_compression(Compression::LZ4_RAW)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
-        .set_data_page_row_count_limit(GROUP_ROWS)
+        .set_data_page_row_count_limit(PAGE_ROWS)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_column_dictionary_enabled(ascending_column.into(), false)
         .set_column_encoding(ascending_column.into(), Encoding::DELTA_BINARY_PACKED)

@@ -1,4 +1,4 @@
-//! Iceberg's two kinds of Avro file: manifests, which list data or delete files, and the list of a snapshot's manifests.
+//! Iceberg's two kinds of Avro file: manifests, which list data or delete files, and a snapshot's list of them.
 
 use std::sync::Arc;
 

@@ -38,9 +38,9 @@ pub(super) async fn tidy(
     let allowance = SPARE_REWRITES * fold.limits.parquet_file_rows + ROWS_PER_STALE_ROW * staled_rows;
     for sources in plan(files, layout, &fold.limits, allowance) {
         let _turn = fold.merging.acquire().await;
-        let fetcher = Arc::new(RowFetcher::new(fold.bucket.clone(), CACHE_BYTES));
+        let fetcher = RowFetcher::new(fold.bucket.clone(), CACHE_BYTES);
         let (mut output, mut merged) = (Output::default(), Vec::new());
-        let mut rows = fetcher.scan(sources.clone().into(), 0..=u64::MAX, Direction::Forward);
+        let mut rows = fetcher.rows_of(sources.clone()).scan(0..=u64::MAX, Direction::Forward);
         while let batch = rows.next_batch(BATCH_ROWS).await?
             && !batch.is_empty()
         {

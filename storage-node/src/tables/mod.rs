@@ -73,6 +73,10 @@ impl Tables {
         Ok(Self { tables, retired: Vec::new(), stored_columnar, renamed_for })
     }
 
+    pub(crate) fn has_parquet(&self) -> bool {
+        self.tables.values().any(Table::has_parquet)
+    }
+
     /// The layouts that a record writes. One that it deletes stays in force until the storage is retired.
     pub(crate) fn layouts(record: &Record) -> Result<Vec<(StorageId, TableLayout)>, FormatError> {
         let layouts = record.items().filter_map(|item| match item {

@@ -284,7 +284,7 @@ impl Simulation {
 }
 
 async fn assert_lists(bucket: &Bucket, listing: &Listing, table: &Table) -> Vec<ObjectPath> {
-    let (fetcher, mut found, mut objects) = (Arc::new(RowFetcher::new(bucket.clone(), 0)), Vec::new(), Vec::new());
+    let (fetcher, mut found, mut objects) = (RowFetcher::new(bucket.clone(), 1 << 20), Vec::new(), Vec::new());
     for file in &listing.files {
         assert!(file.live_rows() > 0 && file.rows.len() <= LIMITS.parquet_file_rows);
         assert_eq!(file.deletes.as_ref().map_or(0, |deletes| deletes.positions), file.stale.len());
@@ -297,7 +297,7 @@ async fn assert_lists(bucket: &Bucket, listing: &Listing, table: &Table) -> Vec<
             assert_eq!(periods, file.period.map(|period| [period; 2]));
             assert!(file.period.is_none() || file.columns[0].nulls == 0);
         }
-        let mut rows = fetcher.scan([file.clone()].into(), 0..=u64::MAX, Direction::Forward);
+        let mut rows = fetcher.rows_of(vec![file.clone()]).scan(0..=u64::MAX, Direction::Forward);
         found.extend(rows.next_batch(usize::MAX).await.unwrap().iter().map(|(id, row)| (*id, table.cells(row))));
         objects.push(file.path());
         objects.extend(file.deletes.iter().map(|deletes| ObjectPath::from(&*deletes.path)));
