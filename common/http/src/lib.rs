@@ -1,0 +1,13 @@
+//! What the services' HTTP routes share: the listener, errors, limits and the API's description.
+
+mod api;
+mod error;
+mod listener;
+mod reply;
+mod request;
+
+pub use api::{Api, Describe, Operation};
+pub use error::{ApiError, Problem};
+pub use listener::{Peer, serve};
+pub use reply::{Created, NoContent};
+pub use request::{Body, MAX_NAME_BYTES, Path, Query, authorization};

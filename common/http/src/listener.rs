@@ -1,0 +1,57 @@
+//! Accepts HTTP connections: only so many, and none that stays silent for long.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tower::ServiceExt;
+
+/// How long a connection may take over a request's headers, or be idle between requests.
+const HEADER_TIME: Duration = Duration::from_secs(75);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+
+/// An extension of every request. The connection counts as open while a copy lives, which covers a WebSocket.
+#[derive(Clone)]
+pub struct Peer {
+    /// The client's address, and ours.
+    pub addresses: (SocketAddr, SocketAddr),
+    _place: Arc<OwnedSemaphorePermit>,
+}
+
+/// Connections beyond `max_connections` wait in the listener's queue.
+pub async fn serve(listener: TcpListener, router: Router, max_connections: usize) {
+    let places = Arc::new(Semaphore::new(max_connections));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((socket, _)) => drop(tokio::spawn(converse(socket, router.clone(), place))),
+            Err(error) => {
+                tracing::warn!(%error, "could not accept an HTTP connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+/// When the client leaves, the future of its request is dropped.
+async fn converse(socket: TcpStream, router: Router, place: OwnedSemaphorePermit) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    let peer = Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), _place: Arc::new(place) };
+    let service = hyper::service::service_fn(move |mut request| {
+        request.extensions_mut().insert(peer.clone());
+        router.clone().oneshot(request)
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MAX_HEADER_BYTES);
+    builder.serve_connection(TokioIo::new(socket), service).with_upgrades().await.map_err(io::Error::other)
+}
