@@ -46,6 +46,10 @@ pub struct StartFlags {
     #[arg(long, env = "TARN_HTTP_ADDR", value_name = "ADDR", default_value = "127.0.0.1:8433")]
     pub http_addr: String,
 
+    /// A database sleeps after this long without a transaction; 0 means never.
+    #[arg(long, env = "TARN_SUSPEND_AFTER", value_name = "TIME", default_value = "5m")]
+    pub suspend_after: humantime::Duration,
+
     /// Memory for cached rows and blocks.
     #[arg(long, env = "TARN_MEMORY_CACHE", value_name = "SIZE", default_value = "512MiB")]
     pub memory_cache: ByteSize,

@@ -125,6 +125,7 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
         cores,
         tls: flags.tls_cert.clone().zip(flags.tls_key.clone()).map(|(certificate, key)| TlsFiles { certificate, key }),
         row_cache_bytes: (flags.memory_cache.as_u64() - block_cache_bytes) as usize,
+        suspend_after: Some(*flags.suspend_after).filter(|after| !after.is_zero()),
         temp_dir: data.fresh_temp()?,
     });
     let server = Arc::new(server.context("cannot start the PostgreSQL server")?);

@@ -1,7 +1,7 @@
 //! Control's state as keys and values: one entry for each role and database, so a change writes only what it touched.
 
-use std::collections::BTreeMap;
-
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versioned, key};
 use tarn_platform::control::{Database, Role, Tenant};
@@ -91,15 +91,50 @@ impl Edits {
         record
     }
 
-    fn compare<T: Clone + PartialEq>(
+    /// Skips all that the two maps share, so it takes as long as the changes did.
+    fn compare<K: Ord, T: Clone + PartialEq>(
         &mut self,
-        before: &BTreeMap<u32, T>,
-        after: &BTreeMap<u32, T>,
+        before: &OrdMap<K, T>,
+        after: &OrdMap<K, T>,
         entry: impl Fn(T) -> Entry,
     ) {
-        let changed = after.iter().filter(|(oid, value)| before.get(oid) != Some(value));
-        self.puts.extend(changed.map(|(_, value)| entry(value.clone())));
-        let removed = before.iter().filter(|(oid, _)| !after.contains_key(oid));
-        self.deletes.extend(removed.map(|(_, value)| entry(value.clone())));
+        for difference in before.diff(after) {
+            match difference {
+                DiffItem::Add(_, value) | DiffItem::Update { new: (_, value), .. } => {
+                    self.puts.push(entry(value.clone()))
+                }
+                DiffItem::Remove(_, value) => self.deletes.push(entry(value.clone())),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn edits_turn_the_earlier_map_into_the_later() {
+        let (mut roles, mut stored, mut random) = (OrdMap::<u32, Role>::new(), BTreeMap::new(), 1_u32);
+        for revision in 0..3000 {
+            let before = roles.clone();
+            for _ in 0..=revision % 4 {
+                random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+                match ((random >> 8) % 2000, random >> 30) {
+                    (oid, 0) => roles.remove(&oid),
+                    (oid, _) => roles.insert(oid, Role { oid, revision, ..Role::default() }),
+                };
+            }
+            let mut edits = Edits::default();
+            edits.compare(&before, &roles, |role| Entry::Role(TenantId(1), role));
+            for (entry, is_put) in edits.puts.iter().map(|put| (put, true)).chain(edits.deletes.iter().zip([false; 4]))
+            {
+                let Entry::Role(_, role) = entry else { unreachable!("only roles were compared") };
+                _ = if is_put { stored.insert(role.oid, role.revision) } else { stored.remove(&role.oid) };
+            }
+            assert!(roles.values().map(|role| (&role.oid, &role.revision)).eq(&stored));
+        }
     }
 }

@@ -62,7 +62,7 @@ impl ControlService {
                     writer.next_oids.insert(id, next_oid);
                 }
                 Entry::Role(id, role) => drop(loaded.entry(id).or_default().roles.insert(role.oid, role)),
-                Entry::Database(id, found) => drop(loaded.entry(id).or_default().databases.insert(found.oid, found)),
+                Entry::Database(id, found) => loaded.entry(id).or_default().databases.insert(found),
                 Entry::Dropping(database) => dropped.push(database),
             }
         }

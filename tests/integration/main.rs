@@ -13,6 +13,7 @@ mod random_sql;
 mod restarts;
 mod scripts;
 mod sessions;
+mod sleep;
 mod startup;
 mod time_series;
 mod transfer;

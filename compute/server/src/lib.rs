@@ -4,6 +4,7 @@
 
 mod admission;
 mod cores;
+mod lifecycle;
 mod metrics;
 mod pgwire;
 
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::cores::Cores;
+pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
 use crate::pgwire::Tls;
 
@@ -41,6 +43,8 @@ pub struct Config {
     /// Without it, clients are told that TLS is not available.
     pub tls: Option<TlsFiles>,
     pub row_cache_bytes: usize,
+    /// How long a database may go without a transaction before it sleeps. `None` is for ever.
+    pub suspend_after: Option<Duration>,
     /// Where sorts, joins and cursors put what does not fit in memory.
     pub temp_dir: PathBuf,
 }
@@ -67,6 +71,7 @@ pub fn start(config: Config) -> io::Result<Server> {
     config.listener.set_nonblocking(true)?;
     let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared)?);
     shared.connections.spawn(admission::accept(listener, cores, shared.clone(), admission::max_connections()?));
+    tokio::spawn(shared.node.clone().suspend_idle_databases(config.suspend_after));
     Ok(Server(shared))
 }
 

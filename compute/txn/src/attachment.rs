@@ -36,7 +36,7 @@ impl Attachment {
         &self.0.database
     }
 
-    /// Touches nothing shared. The previous transaction must have ended.
+    /// Keeps the database from being suspended, but does not yet wake it. The previous transaction must have ended.
     pub fn begin(&self, isolation: Isolation) -> Transaction {
         Transaction::begin(self.0.clone(), isolation)
     }

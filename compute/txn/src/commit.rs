@@ -7,7 +7,7 @@ use std::future::Future;
 
 use hashbrown::HashSet;
 use tarn_format::record::MAX_RECORD_BYTES;
-use tarn_format::{Item, Lsn, RecordBuilder, StorageId};
+use tarn_format::{Epoch, Item, Lsn, RecordBuilder, StorageId};
 use tarn_platform::fiber;
 use tarn_platform::log::{Append, LogError};
 
@@ -36,6 +36,7 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
     }
     let mut lsn = None;
     if !record.is_empty() || writes.logged().any(|(_, writes)| writes.created.is_some()) {
+        database.wake()?;
         database.wait_for_room()?;
         let (snapshot, reads) = (transaction.snapshot.take(), transaction.reads.take());
         let has_events = !notifications.is_empty() || writes.storage(StorageId::CATALOG).is_some();
@@ -77,9 +78,18 @@ fn encode(writes: &WriteSet, retired: &[StorageId], notifications: &[Notificatio
 }
 
 /// The end of the log, as far as this writer has queued it.
+#[derive(Default)]
 pub(crate) struct Tail {
+    pub epoch: Epoch,
     pub lsn: Lsn,
-    pub commit_time_us: i64,
+    commit_time_us: i64,
+}
+
+impl Tail {
+    /// Makes every later commit's time pass this one.
+    pub fn follow(&mut self, commit_time_us: i64) {
+        self.commit_time_us = self.commit_time_us.max(commit_time_us);
+    }
 }
 
 /// Closes the database if the critical section panics, since the delta and the log may then disagree.
@@ -129,9 +139,9 @@ impl Database {
             }
         }
         let previous = tail.lsn;
-        *tail = Tail { lsn: previous.next(), commit_time_us: now_us.max(tail.commit_time_us + 1) };
+        (tail.lsn, tail.commit_time_us) = (previous.next(), now_us.max(tail.commit_time_us + 1));
         let (lsn, record) = (tail.lsn, record.finish(tail.commit_time_us));
-        let append = Append { database: self.id(), epoch: self.epoch, previous, records: vec![record.clone()] };
+        let append = Append { database: self.id(), epoch: tail.epoch, previous, records: vec![record.clone()] };
         let durable = self.environment.log.append(append);
         let runs = writes.logged().flat_map(|(_, writes)| &writes.runs).map(|own| own.run.clone());
         self.committed.install(lsn, &record, runs);

@@ -1,7 +1,7 @@
 //! An open database: a base, and the log after it replayed into the delta.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -18,9 +18,10 @@ use crate::committed::{Committed, PageCache};
 use crate::counters::Counters;
 use crate::events::Events;
 use crate::lock::LockTable;
-use crate::maintenance::{self, Signals};
+use crate::maintenance::Signals;
 use crate::runs::{BlockCache, BlockWeight, OpenRun};
 use crate::sequence::Sequences;
+use crate::sleep::Sleep;
 use crate::snapshot::{OpenGeneration, Snapshot};
 use crate::{Error, LockInfo, Notification, Result};
 
@@ -102,7 +103,7 @@ impl Environment {
 
 pub struct Database {
     id: DatabaseId,
-    pub(crate) epoch: Epoch,
+    pub(crate) this: Weak<Self>,
     pub(crate) environment: Arc<Environment>,
     pub(crate) committed: Committed,
     pub(crate) generation: ArcSwap<OpenGeneration>,
@@ -115,6 +116,7 @@ pub struct Database {
     pub(crate) counters: Counters,
     pub(crate) sequences: Sequences,
     pub(crate) signals: Signals,
+    pub(crate) sleep: Sleep,
     runs_allocated: AtomicU64,
     /// Why the database is closed, once it is.
     closed: OnceLock<Box<str>>,
@@ -127,34 +129,58 @@ impl Database {
         id: DatabaseId,
         listener: impl Fn(Notification) + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
-        let Claim { epoch, publication, last_lsn } = fiber::wait(environment.log.claim(id)).map_err(Error::closed)?;
         let signals = Signals::default();
-        let generation = fiber::wait(OpenGeneration::open(publication.as_ref(), environment, &signals.wake))?;
-        let commit_time_us = publication.map_or(0, |publication| publication.commit_time_us);
-        let database = Arc::new(Self {
+        let database = Arc::new_cyclic(|this| Self {
             id,
-            epoch,
+            this: this.clone(),
             environment: environment.clone(),
             committed: Committed::new(environment.pages.clone()),
-            visible: AtomicU64::new(last_lsn.0),
-            tail: Mutex::new(Tail { lsn: generation.lsn, commit_time_us }),
-            generation: ArcSwap::from_pointee(generation),
-            events: Events::new(last_lsn, Box::new(listener)),
+            visible: AtomicU64::new(0),
+            tail: Mutex::default(),
+            generation: ArcSwap::from_pointee(OpenGeneration::closed(&signals.wake)),
+            events: Events::new(Box::new(listener)),
             locks: Arc::default(),
             counters: Counters::default(),
             sequences: Sequences::default(),
             signals,
+            sleep: Sleep::default(),
             runs_allocated: AtomicU64::new(0),
             closed: OnceLock::new(),
         });
-        database.replay(last_lsn)?;
+        database.take_up(true)?;
         database.counters.resume(&database)?;
-        maintenance::start(&database);
         Ok(database)
     }
 
-    fn replay(&self, last_lsn: Lsn) -> Result<()> {
-        let (environment, mut lsn) = (&self.environment, self.tail.lock().lsn);
+    /// Claims the stream, opens its base and replays the log after it.
+    pub(crate) fn load(&self, is_first: bool) -> Result<()> {
+        let environment = &self.environment;
+        let Claim { epoch, publication, last_lsn } = match fiber::wait(environment.log.claim(self.id)) {
+            Ok(claim) => claim,
+            Err(error) => return self.fail_with(error),
+        };
+        self.tail.lock().epoch = epoch;
+        if is_first {
+            self.tail.lock().lsn = last_lsn;
+            self.visible.store(last_lsn.0, Ordering::SeqCst);
+            self.events.open_at(last_lsn);
+        } else if last_lsn != self.lsn() {
+            return self.fail_with("another writer committed to it while it slept");
+        }
+        let opening = OpenGeneration::open(publication.as_ref(), environment, &self.signals.wake);
+        let generation = Arc::new(fiber::wait(opening)?);
+        self.generation.store(generation.clone());
+        self.tail.lock().follow(publication.map_or(0, |publication| publication.commit_time_us));
+        self.replay(generation.lsn, last_lsn)
+    }
+
+    fn fail_with(&self, cause: impl ToString) -> Result<()> {
+        self.fail(cause);
+        self.check_open()
+    }
+
+    fn replay(&self, mut lsn: Lsn, last_lsn: Lsn) -> Result<()> {
+        let environment = &self.environment;
         while lsn < last_lsn {
             let records = fiber::wait(environment.log.read(self.id, lsn, REPLAY_BYTES)).map_err(Error::closed)?;
             if records.is_empty() {
@@ -168,7 +194,7 @@ impl Database {
                 let runs = fiber::wait(futures::future::try_join_all(opening))?;
                 let with_runs = (!runs.is_empty()).then_some(lsn);
                 self.committed.install(lsn, record, runs.into_iter().map(|run| OpenRun::new(run, environment)));
-                *self.tail.lock() = Tail { lsn, commit_time_us: record.commit_time_us() };
+                self.tail.lock().follow(record.commit_time_us());
                 self.note_growth(with_runs);
             }
         }
@@ -177,6 +203,10 @@ impl Database {
 
     pub fn id(&self) -> DatabaseId {
         self.id
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.tail.lock().epoch
     }
 
     /// The newest visible commit.
@@ -201,6 +231,7 @@ impl Database {
     /// Returns once every visible commit is in a base, and new snapshots use that base.
     pub fn checkpoint(&self) -> Result<()> {
         self.check_open()?;
+        self.wake()?;
         let through = self.lsn();
         fiber::wait_interruptibly(self.environment.log.checkpoint(self.id, through))?.map_err(Error::closed)?;
         self.wait_for_maintenance(|| self.generation.load().lsn >= through)
@@ -208,12 +239,17 @@ impl Database {
 
     /// Logs the sequences' exact values and gives up the claim. No transaction may be open.
     pub async fn close(&self) -> Result<()> {
+        let _turn = self.sleep.turn.lock().await;
+        let logged = self.log_exact_sequences().await;
+        self.fail("it was shut down");
+        self.environment.log.release(self.id, self.epoch()).await.map_err(Error::closed)?;
+        logged
+    }
+
+    pub(crate) async fn log_exact_sequences(&self) -> Result<()> {
         let mut record = RecordBuilder::default();
         self.sequences.push_exact_states(&mut record).await;
-        let logged = if record.is_empty() { Ok(()) } else { self.log_alone(record).await };
-        self.fail("it was shut down");
-        self.environment.log.release(self.id, self.epoch).await.map_err(Error::closed)?;
-        logged
+        if record.is_empty() { Ok(()) } else { self.log_alone(record).await }
     }
 
     /// Refuses every later snapshot and commit.
@@ -238,8 +274,9 @@ impl Database {
         Snapshot { generation, lsn: self.lsn() }
     }
 
-    /// Makes sure that no other node can have committed to this database.
+    /// Makes sure that the database is awake, and that no other node can have committed to it.
     pub(crate) fn check_lease(&self) -> Result<()> {
+        self.wake()?;
         let mut waited = Duration::ZERO;
         while !self.environment.lease.is_valid() && self.closed.get().is_none() {
             if waited >= LEASE_PATIENCE {
@@ -261,7 +298,7 @@ impl Database {
     }
 
     pub(crate) fn allocate_run(&self) -> RunId {
-        RunId { epoch: self.epoch, sequence: self.runs_allocated.fetch_add(1, Ordering::Relaxed) }
+        RunId { epoch: self.epoch(), sequence: self.runs_allocated.fetch_add(1, Ordering::Relaxed) }
     }
 }
 

@@ -51,13 +51,18 @@ struct State {
 }
 
 impl Events {
-    pub fn new(opened_at: Lsn, listener: Listener) -> Self {
+    pub fn new(listener: Listener) -> Self {
         Self {
             first_expected: AtomicU64::new(u64::MAX),
-            catalog_lsn: AtomicU64::new(opened_at.0),
-            state: Mutex::new(State { history_after: opened_at, ..State::default() }),
+            catalog_lsn: AtomicU64::new(0),
+            state: Mutex::default(),
             listener,
         }
+    }
+
+    pub fn open_at(&self, lsn: Lsn) {
+        self.state.lock().history_after = lsn;
+        self.catalog_lsn.store(lsn.0, Ordering::SeqCst);
     }
 
     /// Only for the commit's critical section.

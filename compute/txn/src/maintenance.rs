@@ -12,6 +12,7 @@ use tarn_format::{Generation, Lsn, Publication};
 use tarn_platform::fiber;
 use tarn_platform::log::StreamStatus;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 
 use crate::snapshot::OpenGeneration;
 use crate::{Database, Error, Result};
@@ -26,6 +27,7 @@ pub(crate) struct Signals {
     pub wake: Arc<Notify>,
     /// Wakes those who wait for the task.
     pub progress: Notify,
+    must_stop: AtomicBool,
     folding_lags: AtomicBool,
     is_folding: AtomicBool,
     /// The newest commit with runs, which are slow to read and so are folded soon.
@@ -74,16 +76,26 @@ impl Database {
     }
 }
 
-pub(crate) fn start(database: &Arc<Database>) {
-    let current = database.generation.load();
-    let maintenance =
-        Maintenance { superseded: Vec::new(), pruned: (current.number, current.lsn), pinned: vec![current.number] };
-    let status = database.environment.log.watch(database.id());
-    database.environment.runtime.spawn(maintenance.run(
-        Arc::downgrade(database),
-        database.signals.wake.clone(),
-        status,
-    ));
+pub(crate) struct Task(JoinHandle<()>);
+
+impl Task {
+    pub fn start(database: &Arc<Database>) -> Self {
+        let (current, signals) = (database.generation.load(), &database.signals);
+        signals.must_stop.store(false, Ordering::SeqCst);
+        signals.requested_bytes.store(0, Ordering::Relaxed);
+        let maintenance =
+            Maintenance { superseded: Vec::new(), pruned: (current.number, current.lsn), pinned: vec![current.number] };
+        let status = database.environment.log.watch(database.id());
+        let run = maintenance.run(Arc::downgrade(database), signals.wake.clone(), status);
+        Self(database.environment.runtime.spawn(run))
+    }
+
+    /// Lets it finish its step.
+    pub async fn stop(self, database: &Database) {
+        database.signals.must_stop.store(true, Ordering::SeqCst);
+        database.signals.wake.notify_one();
+        self.0.await.ok();
+    }
 }
 
 struct Maintenance {
@@ -96,7 +108,9 @@ struct Maintenance {
 
 impl Maintenance {
     async fn run(mut self, database: Weak<Database>, wake: Arc<Notify>, mut status: watch::Receiver<StreamStatus>) {
-        while let Some(database) = database.upgrade().filter(|database| database.check_open().is_ok()) {
+        while let Some(database) = database.upgrade().filter(|database| database.check_open().is_ok())
+            && !database.signals.must_stop.load(Ordering::SeqCst)
+        {
             let current = status.borrow_and_update().clone();
             let is_settled = self.step(&database, current).await.unwrap_or_else(|error| {
                 tracing::warn!(database = %database.id(), %error, "maintenance failed and will be tried again");
@@ -114,7 +128,7 @@ impl Maintenance {
 
     /// Returns false if something is left to try again.
     async fn step(&mut self, database: &Arc<Database>, status: StreamStatus) -> Result<bool> {
-        if status.epoch > database.epoch {
+        if status.epoch > database.epoch() {
             database.fail(format!("another writer took it over at epoch {}", status.epoch));
             return Ok(true);
         }
@@ -202,7 +216,12 @@ impl Maintenance {
         in_use.push(database.generation.load().number);
         in_use.dedup();
         if in_use != self.pinned {
-            database.environment.log.pin(database.id(), database.epoch, in_use.clone()).await.map_err(Error::closed)?;
+            database
+                .environment
+                .log
+                .pin(database.id(), database.epoch(), in_use.clone())
+                .await
+                .map_err(Error::closed)?;
             self.pinned = in_use;
         }
         Ok(())

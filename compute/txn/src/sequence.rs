@@ -158,6 +158,7 @@ impl Transaction {
             return action(sequence, None);
         }
         let database = self.database();
+        database.wake()?;
         let shared = database.sequences.0.lock().entry(id).or_default().clone();
         let mut slot = shared.try_lock().or_else(|_| fiber::wait_interruptibly(shared.lock()))?;
         let sequence = match &mut *slot {

@@ -42,6 +42,12 @@ pub(crate) struct OpenGeneration {
 }
 
 impl OpenGeneration {
+    /// What a sleeping database has in place of a base. Every read of it fails.
+    pub fn closed(maintenance: &Arc<Notify>) -> Self {
+        let (number, lsn) = Default::default();
+        Self { number, lsn, base: None, is_expired: AtomicBool::new(true), maintenance: maintenance.clone() }
+    }
+
     pub async fn open(
         publication: Option<&Publication>,
         environment: &Environment,

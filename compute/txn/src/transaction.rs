@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use tarn_format::{Lsn, RowId, StorageId, key};
@@ -55,6 +56,7 @@ pub struct Savepoint {
 impl Transaction {
     pub(crate) fn begin(session: Rc<Session>, isolation: Isolation) -> Self {
         assert!(!session.in_transaction.replace(true), "a session runs one transaction at a time");
+        session.database.sleep.open_transactions.fetch_add(1, Ordering::SeqCst);
         Self(Rc::new(State {
             session,
             isolation: Cell::new(isolation),
@@ -293,6 +295,7 @@ impl State {
             self.session.in_transaction.set(false);
             self.snapshot.take();
             self.writes.take();
+            self.session.database.sleep.open_transactions.fetch_sub(1, Ordering::SeqCst);
         }
     }
 }

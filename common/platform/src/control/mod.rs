@@ -1,5 +1,6 @@
 //! How compute reaches the control service: tenants, with their roles and databases.
 
+mod databases;
 mod password;
 mod tenant;
 
@@ -9,6 +10,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tarn_format::TenantId;
 
+pub use databases::Databases;
 pub use password::{ScramVerifier, scram_verifier};
 pub use tenant::{Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
 

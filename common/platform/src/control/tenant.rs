@@ -1,21 +1,19 @@
 //! A tenant's roles and databases, and the rules for changing them.
 
-use std::collections::BTreeMap;
-
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, TenantId};
 
-use super::ControlError;
+use super::{ControlError, Databases};
 
 /// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tenant {
     pub id: TenantId,
     pub name: String,
     /// By OID.
-    pub roles: BTreeMap<u32, Role>,
-    /// By OID.
-    pub databases: BTreeMap<u32, Database>,
+    pub roles: OrdMap<u32, Role>,
+    pub databases: Databases,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +111,7 @@ impl Tenant {
     }
 
     pub fn database_named(&self, name: &str) -> Option<&Database> {
-        self.databases.values().find(|database| database.name == name)
+        self.databases.named(name)
     }
 
     /// Makes one change, or none if it fails. A transaction applies its buffered changes to a copy to see them.
@@ -137,7 +135,7 @@ impl Tenant {
                 self.put_database(Database { id: current.id, revision, ..database.clone() })
             }
             Change::DropDatabase { oid } => {
-                self.databases.remove(oid).ok_or(ControlError::UnknownDatabase(*oid))?;
+                self.databases.remove(*oid).ok_or(ControlError::UnknownDatabase(*oid))?;
                 self.edit_roles(|role| role.settings.extract_if(.., |set| set.in_database == Some(*oid)).count());
                 Ok(())
             }
@@ -153,7 +151,7 @@ impl Tenant {
         if !self.roles.contains_key(&database.owner) {
             return Err(ControlError::UnknownRole(database.owner));
         }
-        self.databases.insert(database.oid, database);
+        self.databases.insert(database);
         Ok(())
     }
 
@@ -180,8 +178,11 @@ impl Tenant {
 
     /// `edit` returns how many things it changed.
     fn edit_roles(&mut self, edit: impl Fn(&mut Role) -> usize) {
-        for role in self.roles.values_mut() {
-            role.revision += u64::from(edit(role) > 0);
+        for mut role in self.roles.clone().values().cloned() {
+            if edit(&mut role) > 0 {
+                role.revision += 1;
+                self.roles.insert(role.oid, role);
+            }
         }
     }
 }

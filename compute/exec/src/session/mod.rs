@@ -22,6 +22,7 @@ mod set;
 pub(crate) mod settings;
 mod simple;
 mod statement;
+mod suspension;
 mod transaction;
 mod transaction_commands;
 pub(crate) mod views;

@@ -15,6 +15,7 @@ use tarn_types::{Result, datetime};
 
 use super::Backend;
 use super::listen::Listeners;
+use super::suspension::Idleness;
 use super::worker::Background;
 use crate::analytics::Analytics;
 use crate::context::interrupted;
@@ -40,6 +41,7 @@ pub(super) struct OpenDatabase {
     pub state: DatabaseState,
     pub listeners: Arc<Listeners>,
     pub background: Background,
+    pub idleness: Idleness,
 }
 
 #[derive(Default)]
@@ -106,7 +108,7 @@ impl Node {
     pub fn usage(&self) -> Usage {
         let open = self.open_databases();
         Usage {
-            open_databases: open.len(),
+            open_databases: open.iter().filter(|open| !open.database.is_asleep()).count(),
             delta_bytes: open.iter().map(|open| open.database.delta_bytes()).sum(),
             cached_bytes: self.environment.cached_bytes(),
         }
@@ -127,9 +129,33 @@ impl Node {
             state: DatabaseState::default(),
             listeners,
             background: Background::default(),
+            idleness: Idleness::default(),
         });
+        open.idleness.restart(self.clock.monotonic());
         *slot.open.lock() = Some(open.clone());
         Ok(open)
+    }
+
+    /// `None` unless it is open here, be it awake or asleep.
+    pub(super) fn find_database(&self, id: DatabaseId) -> Option<Arc<OpenDatabase>> {
+        let open = self.databases.lock().get(&id)?.open.lock().clone();
+        open.filter(|open| open.database.check_open().is_ok())
+    }
+
+    /// Lets go of the databases that sleep or have failed, unless something still uses them.
+    pub(super) fn forget_sleepers(&self) {
+        let mut forgotten = Vec::new();
+        self.databases.lock().retain(|_, slot| {
+            // Whoever is opening it holds the slot.
+            let Some(Slot { open, .. }) = Arc::get_mut(slot) else { return true };
+            let (open, is_awake) = (open.get_mut(), |db: &Database| db.check_open().is_ok() && !db.is_asleep());
+            match open.take_if(|open| !is_awake(&open.database)).map(Arc::try_unwrap) {
+                Some(Err(used)) => *open = Some(used),
+                Some(Ok(unused)) => forgotten.push(unused),
+                None => {}
+            }
+            open.is_some()
+        });
     }
 
     /// Lets go of a database that was dropped, and ends any session that slipped into it meanwhile.
@@ -155,7 +181,7 @@ impl Node {
         futures::future::join_all(self.open_databases().into_iter().map(close)).await;
     }
 
-    fn open_databases(&self) -> Vec<Arc<OpenDatabase>> {
+    pub(super) fn open_databases(&self) -> Vec<Arc<OpenDatabase>> {
         self.databases.lock().values().filter_map(|slot| slot.open.lock().clone()).collect()
     }
 

@@ -150,6 +150,7 @@ impl Session {
         if self.transactions.open.borrow().is_none() {
             return;
         }
+        self.note_use();
         self.transaction().rollback();
         store::end_transaction(self, is_committed);
         let open = self.transactions.open.take().expect("the transaction is still there");

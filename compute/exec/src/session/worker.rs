@@ -1,6 +1,6 @@
 //! Sessions without a client, which expire old rows: at another session's request, or in the background.
 //!
-//! A database has a background thread only while it is open and has a table with retention.
+//! A database has a background thread only while it is awake and has a table with retention.
 
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -29,6 +29,8 @@ pub(super) struct Background {
     has_seen_catalog: AtomicBool,
     /// How often it was asked for since it started. Zero while there is none.
     requests: AtomicU64,
+    /// The thread ended because the database fell asleep.
+    is_paused: AtomicBool,
 }
 
 /// Where a worker's session belongs.
@@ -77,6 +79,20 @@ impl Session {
     pub(crate) fn note_catalog(&self, catalog: &Catalog) {
         let is_first = !self.database.background.has_seen_catalog.swap(true, Ordering::Relaxed);
         if is_first && !expiry::tables_with_retention(catalog).is_empty() {
+            self.expire_in_background();
+        }
+    }
+
+    /// A client's transaction keeps the database awake, and a worker's does not.
+    #[inline]
+    pub(super) fn note_use(&self) {
+        let OpenDatabase { database, background, idleness, .. } = &*self.database;
+        if self.backend.is_worker {
+            return;
+        }
+        idleness.restart(self.node.clock().monotonic());
+        let is_due = background.is_paused.load(Ordering::Relaxed) && !database.is_asleep();
+        if is_due && background.is_paused.swap(false, Ordering::SeqCst) {
             self.expire_in_background();
         }
     }
@@ -139,6 +155,10 @@ impl Place {
         std::thread::sleep(FIRST_DELAY);
         while let Some(database) = self.open_database() {
             let requests = &database.background.requests;
+            if database.database.is_asleep() {
+                requests.store(0, Ordering::SeqCst);
+                return database.background.is_paused.store(true, Ordering::SeqCst);
+            }
             let (seen, interrupt) = (requests.load(Ordering::SeqCst), Arc::<Interrupt>::default());
             let place = self.clone();
             let round =

@@ -74,6 +74,13 @@ impl Committed {
         Self { storages: RwLock::default(), retired: Mutex::default(), cache, delta_bytes: AtomicUsize::new(0) }
     }
 
+    /// Forgets the delta and the cached pages. Nothing may be reading or pruning them.
+    pub fn clear(&self) {
+        drop(std::mem::take(&mut *self.storages.write()));
+        self.retired.lock().clear();
+        self.delta_bytes.store(0, Ordering::Relaxed);
+    }
+
     /// Adds a record's versions, which no snapshot shows yet. `runs` are the ones it names, in its order.
     pub fn install(&self, lsn: Lsn, record: &Record, runs: impl Iterator<Item = Arc<OpenRun>>) {
         for run in runs {
