@@ -42,7 +42,7 @@ pub struct StartFlags {
     #[arg(long, env = "TARN_PG_ADDR", value_name = "ADDR", default_value = "127.0.0.1:5433")]
     pub pg_addr: String,
 
-    /// Where health checks and metrics are served.
+    /// Where the HTTP API, health checks and metrics are served.
     #[arg(long, env = "TARN_HTTP_ADDR", value_name = "ADDR", default_value = "127.0.0.1:8433")]
     pub http_addr: String,
 

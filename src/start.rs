@@ -4,7 +4,7 @@
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,7 +14,7 @@ use tarn_control::ControlService;
 use tarn_platform::control::{DEFAULT_TENANT, FIRST_ROLE_OID, ScramVerifier};
 use tarn_platform::runtime::{Priority, ServiceThread};
 use tarn_platform::{BaseReaders, Bucket, Clock, Control, layout};
-use tarn_server::{Analytics, Server, TlsFiles};
+use tarn_server::{Analytics, Server, TlsFiles, max_http_connections};
 use tarn_storage::{Delays, FoldLimits, StorageNode};
 use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
 use tokio::runtime::{Builder, Handle};
@@ -28,9 +28,10 @@ const LISTEN_BACKLOG: i32 = 4096;
 /// How long a clean stop waits for a bucket that does not answer.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
-struct Services {
-    log: Arc<WalService>,
-    server: Arc<Server>,
+pub struct Services {
+    pub log: Arc<WalService>,
+    pub control: Arc<ControlService>,
+    pub server: Arc<Server>,
     storage: StorageNode,
     _log_thread: ServiceThread,
 }
@@ -55,19 +56,19 @@ async fn serve(flags: &StartFlags, data: &DataFolder) -> Result<()> {
     if is_new_token {
         say(format_args!("Operator token: {token} (kept in {})", data.path_of(ADMIN_TOKEN).display()));
     }
-    let metrics_token = (!http_address.ip().is_loopback()).then_some(token);
-    let status = Arc::new(Status { phase: Mutex::new(Phase::Starting), metrics_token });
+    let metrics_token = (!http_address.ip().is_loopback()).then(|| token.clone());
+    let status = Arc::new(Status { phase: Mutex::new(Phase::Starting), metrics_token, api: OnceLock::new() });
     http_listener.set_nonblocking(true)?;
-    tokio::spawn(
-        axum::serve(tokio::net::TcpListener::from_std(http_listener)?, http::routes(status.clone())).into_future(),
-    );
+    let (http_listener, places) = (tokio::net::TcpListener::from_std(http_listener)?, max_http_connections()?);
+    tokio::spawn(tarn_http::serve(http_listener, http::routes(status.clone()), places as usize));
 
     let (services, connection_string) = tokio::select! {
         started = start_services(flags, data, pg_listener) => started?,
         () = signals.next() => return Ok(()),
     };
+    status.api.get_or_init(|| http::api(&services, token, http_address));
     *status.phase.lock() = Phase::Serving { log: services.log.clone(), server: Arc::downgrade(&services.server) };
-    say(format_args!("Health and metrics: http://{http_address}"));
+    say(format_args!("HTTP API: http://{http_address}"));
     say(format_args!("Tarn is ready: {connection_string}"));
 
     tokio::select! {
@@ -117,7 +118,7 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
     let server = tarn_server::start(tarn_server::Config {
         log: log.clone(),
         bases,
-        control,
+        control: control.clone(),
         analytics: analytics(flags, &bucket, cores)?,
         bucket,
         clock,
@@ -129,7 +130,7 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
         temp_dir: data.fresh_temp()?,
     });
     let server = Arc::new(server.context("cannot start the PostgreSQL server")?);
-    Ok((Services { log, server, storage, _log_thread: log_thread }, connection_string))
+    Ok((Services { log, control, server, storage, _log_thread: log_thread }, connection_string))
 }
 
 #[cfg(feature = "analytics")]

@@ -4,7 +4,9 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versioned, key};
-use tarn_platform::control::{Database, Role, Tenant};
+use tarn_platform::control::{ApiKey, Database, Role, Tenant};
+
+use crate::audit::AuditEvent;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Entry {
@@ -18,6 +20,8 @@ pub(crate) enum Entry {
     Database(TenantId, Database),
     /// A database that is gone from its tenant, and that the log may not have been told of.
     Dropping(DatabaseId),
+    Key(TenantId, ApiKey),
+    Audit(AuditEvent),
 }
 
 impl Versioned for Entry {
@@ -34,8 +38,11 @@ impl Entry {
             Self::Role(tenant, role) => (b'r', tenant.0, role.oid),
             Self::Database(tenant, database) => (b'd', tenant.0, database.oid),
             Self::Dropping(database) => (b'x', database.0, 0),
+            Self::Key(tenant, _) => (b'k', tenant.0, 0),
+            Self::Audit(event) => (b'a', event.time_us as u64, 0),
         };
-        key::join(StorageId::CATALOG, &[&[kind][..], &id.to_be_bytes(), &oid.to_be_bytes()].concat())
+        let name = if let Self::Key(_, key) = self { key.id.as_bytes() } else { &[] };
+        key::join(StorageId::CATALOG, &[&[kind][..], &id.to_be_bytes(), &oid.to_be_bytes(), name].concat())
     }
 }
 
@@ -71,6 +78,7 @@ impl Edits {
         let mut edits = Self { puts: vec![Entry::Counters(counters), header], deletes: Vec::new() };
         edits.compare(&before.roles, &after.roles, |role| Entry::Role(after.id, role));
         edits.compare(&before.databases, &after.databases, |database| Entry::Database(after.id, database));
+        edits.compare(&before.keys, &after.keys, |key| Entry::Key(after.id, key));
         edits.puts.extend(edits.dropped_databases().into_iter().map(Entry::Dropping));
         edits
     }

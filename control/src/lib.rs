@@ -3,6 +3,9 @@
 //! Control's state is a map in a reserved stream of the log, fenced, archived and folded like any database. All of it
 //! is kept in memory. Changes take turns, and each is visible only once it is durable.
 
+pub mod api;
+mod audit;
+mod deletion;
 mod entry;
 mod stream;
 
@@ -19,6 +22,7 @@ use tarn_platform::control::{
 use tarn_platform::{Bases, Clock, Control, LogUpkeep};
 use tokio::sync::Mutex;
 
+use audit::AuditLog;
 use entry::{Counters, Edits, Entry};
 pub use stream::OpenError;
 use stream::Stream;
@@ -30,6 +34,7 @@ pub struct ControlService(Arc<Shared>);
 
 struct Shared {
     tenants: RwLock<Tenants>,
+    audit: RwLock<AuditLog>,
     version: AtomicU64,
     writer: Mutex<Writer>,
 }
@@ -53,6 +58,7 @@ impl ControlService {
         let (stream, entries) = Stream::open(log, bases, clock).await?;
         let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
+        let mut audit = AuditLog::default();
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
@@ -64,6 +70,8 @@ impl ControlService {
                 Entry::Role(id, role) => drop(loaded.entry(id).or_default().roles.insert(role.oid, role)),
                 Entry::Database(id, found) => loaded.entry(id).or_default().databases.insert(found),
                 Entry::Dropping(database) => dropped.push(database),
+                Entry::Key(id, key) => drop(loaded.entry(id).or_default().keys.insert(key.id.clone(), key)),
+                Entry::Audit(event) => audit.insert(event),
             }
         }
         writer.stream.finish_drops(dropped).await?;
@@ -71,6 +79,7 @@ impl ControlService {
         loaded.into_values().for_each(|tenant| tenants.insert(tenant));
         Ok(Self(Arc::new(Shared {
             tenants: RwLock::new(tenants),
+            audit: RwLock::new(audit),
             version: AtomicU64::new(1),
             writer: Mutex::new(writer),
         })))

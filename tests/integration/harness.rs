@@ -222,8 +222,12 @@ impl Tarn {
         command
     }
 
+    pub fn http_address(&self) -> String {
+        self.printed("HTTP API: http://").unwrap()
+    }
+
     pub fn get(&self, path: &str) -> String {
-        http_get(&self.printed("Health and metrics: http://").unwrap(), path).unwrap()
+        http_get(&self.http_address(), path).unwrap()
     }
 
     fn try_start(&mut self) -> Result<(), String> {

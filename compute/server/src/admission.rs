@@ -40,8 +40,17 @@ fn refuse(mut socket: TcpStream) {
     socket.write_all(&output.bytes).ok();
 }
 
-/// Raises the process's limit on open files as far as it may, and returns how many connections that allows.
 pub(crate) fn max_connections() -> io::Result<u64> {
+    Ok(client_descriptors()? - max_http_connections()?)
+}
+
+/// HTTP has a quarter of the clients' descriptors.
+pub fn max_http_connections() -> io::Result<u64> {
+    Ok(client_descriptors()? / 4)
+}
+
+/// Raises the process's limit on open files as far as it may, and returns how many connections that allows.
+fn client_descriptors() -> io::Result<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a valid `rlimit`.
     if unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) } != 0 {

@@ -5,6 +5,7 @@
 mod admission;
 mod cores;
 mod lifecycle;
+mod management;
 mod metrics;
 mod pgwire;
 
@@ -22,6 +23,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::admission::max_http_connections;
 use crate::cores::Cores;
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;

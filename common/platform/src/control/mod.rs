@@ -1,6 +1,7 @@
 //! How compute reaches the control service: tenants, with their roles and databases.
 
 mod databases;
+mod key;
 mod password;
 mod tenant;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::TenantId;
 
 pub use databases::Databases;
+pub use key::{ApiKey, KeyScope};
 pub use password::{ScramVerifier, scram_verifier};
 pub use tenant::{Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
 

@@ -4,7 +4,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, TenantId};
 
-use super::{ControlError, Databases};
+use super::{ApiKey, ControlError, Databases};
 
 /// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub struct Tenant {
     /// By OID.
     pub roles: OrdMap<u32, Role>,
     pub databases: Databases,
+    /// By id.
+    pub keys: OrdMap<String, ApiKey>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +94,11 @@ pub enum Change {
     DropRole {
         oid: u32,
     },
+    CreateKey(ApiKey),
+    /// Revoking a key that is not there changes nothing.
+    RevokeKey {
+        id: String,
+    },
     AlterDatabase(Database),
     /// Its data is deleted later, in the background.
     DropDatabase {
@@ -129,6 +136,14 @@ impl Tenant {
                 self.put_role(Role { revision, ..role.clone() })
             }
             Change::DropRole { oid } => self.drop_role(*oid),
+            Change::CreateKey(key) => {
+                self.keys.insert(key.id.clone(), key.clone());
+                Ok(())
+            }
+            Change::RevokeKey { id } => {
+                self.keys.remove(id);
+                Ok(())
+            }
             Change::AlterDatabase(database) => {
                 let current = self.databases.get(&database.oid).ok_or(ControlError::UnknownDatabase(database.oid))?;
                 let revision = next_revision(current.revision, database.revision, &current.name)?;

@@ -159,7 +159,7 @@ impl Node {
     }
 
     /// Lets go of a database that was dropped, and ends any session that slipped into it meanwhile.
-    pub(super) fn forget_database(&self, id: DatabaseId) {
+    pub fn forget_database(&self, id: DatabaseId) {
         let slot = self.databases.lock().remove(&id);
         if let Some(open) = slot.and_then(|slot| slot.open.lock().take()) {
             open.database.fail("it was dropped");

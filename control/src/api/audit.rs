@@ -1,0 +1,46 @@
+//! `/v1/audit` and `/v1/tenants/{tenant}/audit`.
+
+use axum::Json;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tarn_format::TenantId;
+use tarn_http::Query;
+
+use super::access::{InTenant, Operator};
+use super::page::{Page, Paging};
+use super::{Management, Result, State, format_time, parse_time};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Event {
+    time: String,
+    /// `operator`, or `key:` and the id of an API key.
+    actor: String,
+    method: String,
+    /// For something new, the path at which it is found.
+    path: String,
+    status: u16,
+}
+
+pub(super) async fn of_all(_: Operator, management: State, Query(paging): Query<Paging>) -> Result<Json<Page<Event>>> {
+    list(&management, None, &paging)
+}
+
+pub(super) async fn of_tenant(
+    InTenant(tenant): InTenant,
+    management: State,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Event>>> {
+    list(&management, Some(tenant.id), &paging)
+}
+
+fn list(management: &Management, tenant: Option<TenantId>, paging: &Paging) -> Result<Json<Page<Event>>> {
+    let before_us = paging.after.as_deref().map_or(Ok(i64::MAX), |time| parse_time("after", time))?;
+    let events = management.control.0.audit.read().before(before_us, tenant, paging.limit()? + 1);
+    Ok(paging.cut(events.into_iter(), |event| format_time(event.time_us))?.show(|event| Event {
+        time: format_time(event.time_us),
+        actor: event.key.map_or("operator".to_owned(), |id| format!("key:{id}")),
+        method: event.method,
+        path: event.path,
+        status: event.status,
+    }))
+}

@@ -1,0 +1,62 @@
+//! `/v1/tenants`.
+
+use axum::Json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tarn_http::{ApiError, Body, Created, MAX_NAME_BYTES, NoContent, Path, Query};
+use tarn_platform::Control;
+use tarn_platform::control::{self, ControlError, DEFAULT_TENANT};
+
+use super::access::{InTenant, Operator};
+use super::page::{Page, Paging};
+use super::{Result, State, check_password, failed};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewTenant {
+    /// Up to 63 ASCII letters, digits, `-` and `_`.
+    name: String,
+    /// The password of its role `postgres`.
+    password: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Tenant {
+    name: String,
+    database_count: usize,
+    role_count: usize,
+}
+
+fn view(tenant: &control::Tenant) -> Tenant {
+    Tenant { name: tenant.name.clone(), database_count: tenant.databases.len(), role_count: tenant.roles.len() }
+}
+
+pub(super) async fn create(_: Operator, management: State, Body(new): Body<NewTenant>) -> Result<Created<Tenant>> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if !(1..=MAX_NAME_BYTES).contains(&new.name.len()) || !new.name.bytes().all(is_allowed) {
+        return Err(ApiError::invalid(format!("a tenant's name has 1 to {MAX_NAME_BYTES} letters, digits, - or _")));
+    }
+    check_password(&new.password)?;
+    let id = management.control.create_tenant(&new.name, &new.password).await.map_err(failed)?;
+    let tenant = management.control.tenant(id).ok_or_else(|| failed(ControlError::UnknownTenant))?;
+    Ok(Created(format!("/v1/tenants/{}", tenant.name), view(&tenant)))
+}
+
+pub(super) async fn list(_: Operator, management: State, Query(paging): Query<Paging>) -> Result<Json<Page<Tenant>>> {
+    let tenants = management.control.0.tenants.read();
+    Ok(paging.by_name(tenants.by_id.values(), |tenant| &tenant.name)?.show(|tenant| view(tenant)))
+}
+
+pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Tenant>> {
+    Ok(Json(view(&tenant)))
+}
+
+pub(super) async fn delete(_: Operator, management: State, Path(name): Path) -> Result<NoContent> {
+    if name == DEFAULT_TENANT {
+        return Err(ApiError::conflict(format!("tenant \"{name}\" cannot be deleted")));
+    }
+    for database in management.control.delete_tenant(&name).await.map_err(failed)? {
+        management.compute.forget(database).await;
+    }
+    Ok(NoContent)
+}

@@ -1,0 +1,34 @@
+//! Erases a tenant. One record removes every entry of it, so a crash leaves either all of it or nothing.
+
+use std::sync::atomic::Ordering;
+
+use tarn_format::DatabaseId;
+use tarn_platform::Control;
+use tarn_platform::control::{ControlError, Tenant};
+
+use crate::ControlService;
+use crate::entry::{Edits, Entry};
+
+impl ControlService {
+    /// Returns the databases that went with it. The caller must not give up on it, or the log could be left ahead of
+    /// memory.
+    pub(crate) async fn delete_tenant(&self, name: &str) -> Result<Vec<DatabaseId>, ControlError> {
+        let mut writer = self.0.writer.lock().await;
+        let Some(tenant) = self.tenant_named(name) else { return Ok(Vec::new()) };
+        let mut edits = Edits::between(&tenant, &Tenant { id: tenant.id, ..Tenant::default() }, 0, writer.counters);
+        edits.deletes.extend(edits.puts.extract_if(.., |entry| matches!(entry, Entry::Tenant { .. })));
+        let dropped = edits.dropped_databases();
+        writer.stream.write(edits).await?;
+        writer.next_oids.remove(&tenant.id);
+        {
+            let mut tenants = self.0.tenants.write();
+            tenants.ids_by_name.remove(name);
+            tenants.by_id.remove(&tenant.id);
+        }
+        self.0.version.fetch_add(1, Ordering::Release);
+        if let Err(error) = writer.stream.finish_drops(dropped.clone()).await {
+            tracing::warn!("a deleted tenant's data stays until the next start: {error}");
+        }
+        Ok(dropped)
+    }
+}
