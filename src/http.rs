@@ -57,7 +57,8 @@ pub fn api(services: &Services, operator_token: String, address: SocketAddr) -> 
         [Service::Control, Service::Wal, Service::Storage, Service::Compute].map(node).into()
     });
     let (control, compute) = (services.control.clone(), services.server.clone());
-    Management { control, compute, clock: Clock::system(), operator_token, nodes }.routes().into_router()
+    let management = Management { control, compute, clock: Clock::system(), operator_token, nodes };
+    management.routes().merge(services.server.routes()).into_router()
 }
 
 async fn forward(State(status): State<Arc<Status>>, request: Request) -> Response {

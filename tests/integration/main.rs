@@ -5,6 +5,7 @@ mod columnar;
 mod concurrency;
 mod definitions;
 mod harness;
+mod http_sql;
 mod iceberg;
 mod management;
 mod outages;

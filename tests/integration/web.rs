@@ -86,6 +86,16 @@ impl Web {
     pub fn get(&self, path: &str) -> Value {
         self.ok(&format!("GET {path}"), Value::Null)
     }
+
+    /// The rows, or else the status and the error's code.
+    pub fn query(&self, body: Value) -> Value {
+        let reply = self.call("POST /v1/query", body);
+        if reply.status == 200 { reply.json()["rows"].take() } else { reply.outcome().into() }
+    }
+
+    pub fn sql(&self, sql: &str) -> Value {
+        self.query(json!({ "sql": sql }))
+    }
 }
 
 impl Reply {

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tarn_exec::session::Severity;
 use tarn_types::err;
 use tokio::net::TcpListener;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::Shared;
-use crate::cores::Cores;
-use crate::pgwire::Output;
+use crate::cores::{Cores, Task, task};
+use crate::pgwire::{self, Output};
 
 /// The pause after a failed accept.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -20,11 +21,25 @@ const RESERVED_DESCRIPTORS: u64 = 1024;
 /// Enough for the most sessions, and for clients that are logging in.
 const WANTED_DESCRIPTORS: libc::rlim_t = 65_536;
 
-pub(crate) async fn accept(listener: TcpListener, cores: Cores, shared: Arc<Shared>, max_connections: u64) {
-    while let Some(accepted) = shared.draining.run_until_cancelled(listener.accept()).await {
+pub(crate) async fn accept(
+    listener: TcpListener,
+    mut tasks: UnboundedReceiver<Task>,
+    cores: Cores,
+    shared: Arc<Shared>,
+    max_connections: u64,
+) {
+    loop {
+        let accepted = tokio::select! {
+            () = shared.draining.cancelled() => return,
+            accepted = listener.accept() => accepted,
+            Some(task) = tasks.recv() => {
+                cores.assign(task);
+                continue;
+            }
+        };
         match accepted.and_then(|(socket, _)| socket.into_std()) {
             Ok(socket) if shared.metrics.open_connections() >= max_connections => refuse(socket),
-            Ok(socket) => cores.assign(socket),
+            Ok(socket) => cores.assign(task(async |shared, core| pgwire::serve(socket, shared, core).await)),
             Err(error) => {
                 tracing::warn!(%error, "could not accept a connection");
                 tokio::time::sleep(ACCEPT_RETRY).await;

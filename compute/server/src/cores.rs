@@ -1,21 +1,35 @@
 //! The threads that run sessions. Each has a runtime of its own, and nothing moves between them.
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::Arc;
 
+use futures::future::LocalBoxFuture;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::{Shared, pgwire};
+use crate::Shared;
 
 /// The parser runs on the thread's own stack.
 const THREAD_STACK_BYTES: usize = 64 << 20;
 
-/// A connection, and the token that keeps a shutdown waiting for it.
-type Assignment = (TcpStream, TaskTrackerToken);
+/// Serves one connection, or one session over HTTP, given the number of its core.
+pub(crate) type Task = Box<dyn FnOnce(Arc<Shared>, usize) -> LocalBoxFuture<'static, ()> + Send>;
+
+/// A task, and the token that keeps a shutdown waiting for it.
+type Assignment = (Task, TaskTrackerToken);
+
+pub(crate) fn task(serve: impl AsyncFnOnce(Arc<Shared>, usize) + Send + 'static) -> Task {
+    Box::new(|shared, core| Box::pin(serve(shared, core)))
+}
+
+impl Shared {
+    /// Once a shutdown has begun, `serve` is dropped instead.
+    pub(crate) fn on_a_core(&self, serve: impl AsyncFnOnce(Arc<Self>, usize) + Send + 'static) {
+        self.tasks.send(task(serve)).ok();
+    }
+}
 
 /// Once this is dropped, each thread ends with its last connection.
 pub(crate) struct Cores {
@@ -41,11 +55,11 @@ impl Cores {
     }
 
     /// Hands the connection to the core that has the fewest.
-    pub fn assign(&self, socket: TcpStream) {
+    pub fn assign(&self, task: Task) {
         let cores = self.shared.metrics.cores.iter().zip(&self.queues);
         let (metrics, queue) = cores.min_by_key(|(metrics, _)| metrics.open_connections()).expect("there is a core");
         metrics.connections_opened.add(1);
-        if queue.send((socket, self.shared.connections.token())).is_err() {
+        if queue.send((task, self.shared.connections.token())).is_err() {
             tracing::error!("a core has stopped, so its connection is dropped");
         }
     }
@@ -55,10 +69,10 @@ async fn serve(mut assignments: UnboundedReceiver<Assignment>, shared: Arc<Share
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            Some((socket, token)) = assignments.recv() => {
+            Some((task, token)) = assignments.recv() => {
                 let shared = shared.clone();
                 connections.spawn_local(async move {
-                    pgwire::serve(socket, shared, core).await;
+                    task(shared, core).await;
                     drop(token);
                 });
             }

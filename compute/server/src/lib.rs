@@ -2,8 +2,10 @@
 //!
 //! A connection stays on its core, so a query whose data is cached crosses no thread.
 
+mod account;
 mod admission;
 mod cores;
+mod http;
 mod lifecycle;
 mod management;
 mod metrics;
@@ -20,11 +22,14 @@ use tarn_platform::{Bases, Bucket, Clock, Control, Log};
 use tarn_txn::{Environment, Limits};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::account::Passwords;
 pub use crate::admission::max_http_connections;
-use crate::cores::Cores;
+use crate::cores::{Cores, Task};
+use crate::http::Transactions;
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
 use crate::pgwire::Tls;
@@ -62,6 +67,7 @@ pub fn start(config: Config) -> io::Result<Server> {
     let limits = Limits { cache_bytes: config.row_cache_bytes, ..Limits::default() };
     let environment =
         Environment::new(config.log, config.bases, config.bucket, config.clock.clone(), limits, Handle::current());
+    let (tasks, task_queue) = mpsc::unbounded_channel();
     let shared = Arc::new(Shared {
         node: Node::new(environment, config.control, config.analytics, config.clock, config.temp_dir),
         tls: config.tls.as_ref().map(Tls::load).transpose()?,
@@ -69,10 +75,14 @@ pub fn start(config: Config) -> io::Result<Server> {
         draining: CancellationToken::new(),
         connections: TaskTracker::new(),
         mock_salt_secret: rand::random(),
+        passwords: Passwords::new(config.cores),
+        transactions: Transactions::default(),
+        tasks,
     });
     config.listener.set_nonblocking(true)?;
     let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared)?);
-    shared.connections.spawn(admission::accept(listener, cores, shared.clone(), admission::max_connections()?));
+    let max_connections = admission::max_connections()?;
+    shared.connections.spawn(admission::accept(listener, task_queue, cores, shared.clone(), max_connections));
     tokio::spawn(shared.node.clone().suspend_idle_databases(config.suspend_after));
     Ok(Server(shared))
 }
@@ -107,4 +117,8 @@ struct Shared {
     connections: TaskTracker,
     /// Gives a role that does not exist a steady salt, so that logging in does not reveal which do.
     mock_salt_secret: [u8; 32],
+    passwords: Passwords,
+    transactions: Transactions,
+    /// Sessions on their way from HTTP to a core. The limit on HTTP connections bounds it.
+    tasks: mpsc::UnboundedSender<Task>,
 }

@@ -27,6 +27,8 @@ use tarn_types::{Error, Result, err};
 use tokio::time::{Instant, Sleep};
 
 pub(crate) use backend::Output;
+pub(crate) use scram::mock_verifier;
+pub(crate) use startup::truncate;
 pub(crate) use tls::Tls;
 
 use self::linger::Linger;
@@ -144,7 +146,7 @@ impl Runner {
     }
 }
 
-fn internal_error(panic: fiber::Panic) -> Error {
+pub(crate) fn internal_error(panic: fiber::Panic) -> Error {
     err!(INTERNAL_ERROR, "internal error: {panic}")
 }
 

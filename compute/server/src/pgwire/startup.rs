@@ -4,7 +4,6 @@ use std::future::poll_fn;
 
 use bytes::{BufMut, BytesMut};
 use tarn_exec::session::Login;
-use tarn_platform::control::{DEFAULT_TENANT, ScramVerifier};
 use tarn_types::{Error, Result, bail, err};
 
 use super::backend::put_string;
@@ -14,6 +13,7 @@ use super::tls::APPLICATION_PROTOCOL;
 use super::wire::{SMALL_MESSAGE_BYTES, Wire};
 use super::{Tls, scram, violation};
 use crate::Shared;
+use crate::account::Account;
 
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
 const TLS_REQUEST: u32 = 1234 << 16 | 5679;
@@ -110,29 +110,23 @@ async fn log_in(wire: &Wire, shared: &Shared, version: u32, fields: Fields<'_>, 
             startup.extensions.iter().for_each(|name| put_string(out, name));
         });
     }
-    let (role_name, tenant_name) = startup.user.rsplit_once('.').unwrap_or((startup.user, DEFAULT_TENANT));
-    let (role_name, tenant) = (truncate(role_name), shared.node.control().tenant_named(tenant_name));
-    let role = tenant.as_ref().and_then(|tenant| tenant.role_named(role_name));
-    let role = role.filter(|role| role.valid_until_us.is_none_or(|until_us| shared.node.clock().wall_us() < until_us));
-    let verifier = role.and_then(|role| ScramVerifier::parse(role.password.as_deref()?));
-    let verifier = verifier.unwrap_or_else(|| scram::mock_verifier(startup.user, &shared.mock_salt_secret));
-    let is_proven = scram::authenticate(wire, &verifier, tls.and_then(|tls| tls.channel_binding.as_deref())).await?;
-    let (Some(tenant), Some(role), true) = (&tenant, role, is_proven) else {
-        bail!(INVALID_PASSWORD, "password authentication failed for user \"{}\"", startup.user);
-    };
+    let account = Account::find(shared, startup.user);
+    let channel_binding = tls.and_then(|tls| tls.channel_binding.as_deref());
+    let is_proven = scram::authenticate(wire, &account.verifier, channel_binding).await?;
+    let (tenant, role) = account.admit(is_proven)?;
     wire.is_authenticated.set(true);
     wire.output().authentication(0, &[]);
     Ok(Login {
-        tenant: tenant.id,
-        role: role.oid,
-        database: truncate(if startup.database.is_empty() { role_name } else { startup.database }).to_owned(),
+        tenant,
+        role,
+        database: truncate(if startup.database.is_empty() { account.role_name } else { startup.database }).to_owned(),
         settings: startup.settings,
         addresses: wire.socket.borrow().as_ref().and_then(Socket::addresses),
         cancel_key: rand::random::<[u8; 32]>()[..if agreed == VERSION_3_2 { 32 } else { 4 }].to_vec(),
     })
 }
 
-fn truncate(name: &str) -> &str {
+pub fn truncate(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 

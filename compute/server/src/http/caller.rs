@@ -1,0 +1,108 @@
+//! The credentials of a request: a role's password, or an API key.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use tarn_exec::session::Login;
+use tarn_format::TenantId;
+use tarn_http::{ApiError, Describe, MAX_NAME_BYTES, Operation, Peer, authorization};
+use tarn_platform::control::{ApiKey, FIRST_ROLE_OID, KeyScope};
+use tarn_types::{Oid, Result, bail, err};
+
+use super::sql_error;
+use crate::Shared;
+use crate::account::Account;
+
+const DEFAULT_DATABASE: &str = "postgres";
+
+/// A client that has proved who it is.
+pub(super) struct Caller {
+    pub identity: Identity,
+    /// The only database that its key may open.
+    only_database: Option<String>,
+    addresses: (SocketAddr, SocketAddr),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Identity {
+    tenant: TenantId,
+    role: Oid,
+    /// The id of the API key, if it came with one.
+    key: Option<String>,
+}
+
+impl Caller {
+    pub async fn with_password(shared: &Shared, parts: &Parts, user: &str, password: &str) -> Result<Self> {
+        let account = Account::find(shared, user);
+        let (tenant, role) = account.admit(account.has_password(shared, password).await)?;
+        Ok(Self { identity: Identity { tenant, role, key: None }, only_database: None, addresses: addresses(parts) })
+    }
+
+    pub fn with_key(shared: &Shared, parts: &Parts, token: &str) -> Result<Self> {
+        let Some((tenant, key)) = ApiKey::find(shared.node.control(), token, shared.node.clock().wall_us()) else {
+            return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "the API key is not valid")
+                .hint("SQL needs a tenant's API key or a role's password. The operator's token does not run it."));
+        };
+        let (role, database) = match key.scope {
+            KeyScope::Admin => (FIRST_ROLE_OID, None),
+            KeyScope::Sql { role, database } => (role, database),
+            KeyScope::Read => bail!(INSUFFICIENT_PRIVILEGE, "the API key's scope does not allow SQL"),
+        };
+        let dropped = || err!(INVALID_AUTHORIZATION_SPECIFICATION, "the API key's database was dropped");
+        let only_database = database.map(|oid| tenant.databases.get(&oid).ok_or_else(dropped)).transpose()?;
+        Ok(Self {
+            identity: Identity { tenant: tenant.id, role, key: Some(key.id) },
+            only_database: only_database.map(|database| database.name.clone()),
+            addresses: addresses(parts),
+        })
+    }
+
+    pub fn login(&self, database: Option<String>) -> Result<Login> {
+        let database = database.or(self.only_database.clone()).unwrap_or_else(|| DEFAULT_DATABASE.to_owned());
+        if database.len() > MAX_NAME_BYTES {
+            bail!(NAME_TOO_LONG, "the database's name is longer than {MAX_NAME_BYTES} bytes");
+        }
+        if let Some(only) = self.only_database.as_ref().filter(|only| **only != database) {
+            bail!(INSUFFICIENT_PRIVILEGE, "the API key is only for database \"{only}\"");
+        }
+        Ok(Login {
+            tenant: self.identity.tenant,
+            role: self.identity.role,
+            database,
+            settings: Vec::new(),
+            addresses: Some(self.addresses),
+            cancel_key: rand::random::<[u8; 32]>().to_vec(),
+        })
+    }
+}
+
+fn addresses(parts: &Parts) -> (SocketAddr, SocketAddr) {
+    parts.extensions.get::<Peer>().expect("the listener adds it to every request").addresses
+}
+
+impl FromRequestParts<Arc<Shared>> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, ApiError> {
+        if let Some(token) = authorization(&parts.headers, "Bearer") {
+            return Self::with_key(shared, parts, token).map_err(sql_error);
+        }
+        let pair =
+            authorization(&parts.headers, "Basic").and_then(|pair| String::from_utf8(BASE64.decode(pair).ok()?).ok());
+        let Some((user, password)) = pair.as_ref().and_then(|pair| pair.split_once(':')) else {
+            return Err(ApiError::unauthorized("this needs a role's password or an API key")
+                .hint("Use Basic authentication as role.tenant, or send Authorization: Bearer KEY."));
+        };
+        Self::with_password(shared, parts, user, password).await.map_err(sql_error)
+    }
+}
+
+impl Describe for Caller {
+    fn describe(operation: &mut Operation) {
+        operation.security(&["password", "token"], "Needs a role's password, or an API key of scope `admin` or `sql`.");
+    }
+}
