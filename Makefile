@@ -36,6 +36,7 @@ lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$(TARN_TEST_TOOLS)/python/bin/ruff" check --no-cache .
+	"$(TARN_TEST_TOOLS)/node/node_modules/.bin/eslint" --config "$(TARN_TEST_TOOLS)/node/eslint.config.js" tests/serverless
 	"$(TARN_TEST_TOOLS)/python/bin/shellcheck" .ci/run $$(find tools -maxdepth 1 -type f)
 
 build-tools:
@@ -44,3 +45,4 @@ build-tools:
 test-tools:
 	@tools/install-test-tools "$(TARN_TEST_TOOLS)"
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python" tests/orm/requirements.txt
+	@tools/install-node-tools "$(TARN_TEST_TOOLS)/node" tests/serverless

@@ -1,13 +1,14 @@
-//! SQL over HTTP: `POST /v1/query`.
+//! SQL over HTTP: `POST /v1/query`, and the protocol of `@neondatabase/serverless`.
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::process::Command;
 
 use arrow::ipc::reader::StreamReader;
 use arrow::util::display::array_value_to_string;
 use serde_json::{Value, json};
 
-use crate::harness::{PASSWORD, Tarn, ask, wait_until};
+use crate::harness::{PASSWORD, Tarn, ask, tool, wait_until};
 use crate::web::{Reply, Web};
 
 const QUERY: &str = "POST /v1/query";
@@ -194,4 +195,21 @@ fn a_stop_does_not_wait_for_a_forgotten_transaction() {
     tarn.stop();
     tarn.restart();
     assert_eq!(ask(&mut tarn.connect(), "TABLE t"), "42P01");
+}
+
+#[test]
+fn the_serverless_driver_and_drizzle_run_over_http_and_websocket() {
+    let tarn = Tarn::unstarted().with("TARN_LOG", "error,tarn=trace,axum=trace").started();
+    let (operator, password) = (Web::operator(&tarn), "p@ss/w:rd é-5f3a");
+    operator.ok("POST /v1/tenants", json!({ "name": "acme", "password": password }));
+    let key = operator.new_key("acme", json!({ "scope": "admin" }));
+    // A module finds its packages beside itself.
+    let script = tarn.scratch().join("driver.mjs");
+    std::fs::write(&script, include_str!("../serverless/driver.js")).unwrap();
+    std::os::unix::fs::symlink(tool("../node/node_modules"), tarn.scratch().join("node_modules")).unwrap();
+    let mut node = Command::new("node");
+    node.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    let output = node.arg(script).args([&operator.address, password, &key]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(!tarn.output().contains("5f3a@"), "the password was logged");
 }

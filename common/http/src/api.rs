@@ -76,6 +76,7 @@ impl Api {
                 "schemas": schemas,
                 "securitySchemes": {
                     "token": { "type": "http", "scheme": "bearer", "description": "The operator's token, or an API key." },
+                    "connection_string": { "type": "apiKey", "in": "header", "name": "Neon-Connection-String" },
                     "password": { "type": "http", "scheme": "basic", "description": "`role.tenant` and its password." },
                 },
             },
@@ -107,7 +108,7 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// Any one of `schemes` will do: `token` or `password`.
+    /// Any one of `schemes` will do: `token`, `password` or `connection_string`.
     pub fn security(&mut self, schemes: &[&str], who: &str) {
         self.fields["security"] = schemes.iter().map(|scheme| json!({ *scheme: [] })).collect();
         self.fields["description"] = who.into();

@@ -5,10 +5,12 @@
 
 mod caller;
 mod format;
+mod neon;
 mod query;
 mod statement;
 mod transactions;
 mod visit;
+mod websocket;
 
 use std::sync::Arc;
 
@@ -31,6 +33,8 @@ impl Server {
             .route("POST /v1/transactions", "Begin a transaction that spans requests", transactions::begin)
             .route("POST /v1/transactions/{id}/commit", "Commit a transaction", transactions::commit)
             .route("DELETE /v1/transactions/{id}", "Roll back a transaction", transactions::roll_back)
+            .route("POST /sql", "Run SQL for @neondatabase/serverless", neon::run)
+            .route("GET /v2", "Speak PostgreSQL's protocol over a WebSocket", websocket::open)
             .finish(|router| router.with_state(self.0.clone()))
     }
 }

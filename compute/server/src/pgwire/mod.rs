@@ -28,12 +28,12 @@ use tokio::time::{Instant, Sleep};
 
 pub(crate) use backend::Output;
 pub(crate) use scram::mock_verifier;
-pub(crate) use startup::truncate;
+pub(crate) use socket::Socket;
+pub(crate) use startup::{parse_options, truncate};
 pub(crate) use tls::Tls;
 
 use self::linger::Linger;
 use self::messages::{Flow, Handler};
-use self::socket::Socket;
 use self::wire::Wire;
 use crate::Shared;
 
@@ -46,7 +46,10 @@ const HANG_UP_CHECK: Duration = Duration::from_millis(50);
 
 pub(crate) async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>, core: usize) {
     let Ok(socket) = Socket::new(socket) else { return };
-    let interrupt = Arc::<Interrupt>::default();
+    serve_socket(socket, Arc::default(), shared, core).await;
+}
+
+pub(crate) async fn serve_socket(socket: Socket, interrupt: Arc<Interrupt>, shared: Arc<Shared>, core: usize) {
     let mut runner =
         Runner { descriptor: socket.descriptor(), interrupt, timer: Box::pin(tokio::time::sleep(HANG_UP_CHECK)) };
     let wire = Rc::new(Wire::new(socket, shared.clone(), core));
@@ -121,7 +124,8 @@ async fn wait_for_work(handler: &Handler, wire: &Wire) -> Result<()> {
 
 /// Runs a connection's fibers, and watches meanwhile for its client to vanish.
 struct Runner {
-    descriptor: RawFd,
+    /// A tunnel has none, and is watched by whoever relays it.
+    descriptor: Option<RawFd>,
     interrupt: Arc<Interrupt>,
     /// Kept between fibers, so that a short wait does not have to set a timer.
     timer: Pin<Box<Sleep>>,
@@ -135,7 +139,7 @@ impl Runner {
         let outcome = poll_fn(|context| {
             let progress = Pin::new(&mut fiber).poll(context);
             while progress.is_pending() && self.timer.as_mut().poll(context).is_ready() {
-                if std::mem::replace(&mut has_hung_up, socket::has_hung_up(self.descriptor)) {
+                if std::mem::replace(&mut has_hung_up, self.descriptor.is_some_and(socket::has_hung_up)) {
                     self.interrupt.lose_client();
                 }
                 self.timer.as_mut().reset(Instant::now() + HANG_UP_CHECK);

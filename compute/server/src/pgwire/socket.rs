@@ -1,4 +1,4 @@
-//! A client's socket, with or without TLS.
+//! A client's socket, with or without TLS, or its stand-in for a client that comes by WebSocket.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
@@ -18,6 +18,8 @@ const KEEPALIVE: TcpKeepalive =
 pub enum Socket {
     Plain(TcpStream),
     Encrypted(Box<TlsStream<TcpStream>>),
+    /// With the client's address, and ours.
+    Tunnel(DuplexStream, Box<(SocketAddr, SocketAddr)>),
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
@@ -35,22 +37,27 @@ impl Socket {
         match self {
             Self::Plain(stream) => Pin::new(stream),
             Self::Encrypted(stream) => Pin::new(&mut **stream),
+            Self::Tunnel(stream, _) => Pin::new(stream),
         }
     }
 
-    pub fn descriptor(&self) -> RawFd {
-        self.tcp().as_raw_fd()
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.tcp().map(AsRawFd::as_raw_fd)
     }
 
     /// The client's address, and ours.
     pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
-        self.tcp().peer_addr().ok().zip(self.tcp().local_addr().ok())
+        match self {
+            Self::Tunnel(_, addresses) => Some(**addresses),
+            _ => self.tcp()?.peer_addr().ok().zip(self.tcp()?.local_addr().ok()),
+        }
     }
 
-    fn tcp(&self) -> &TcpStream {
+    fn tcp(&self) -> Option<&TcpStream> {
         match self {
-            Self::Plain(stream) => stream,
-            Self::Encrypted(stream) => stream.get_ref().0,
+            Self::Plain(stream) => Some(stream),
+            Self::Encrypted(stream) => Some(stream.get_ref().0),
+            Self::Tunnel(..) => None,
         }
     }
 }

@@ -22,15 +22,19 @@ const VERSION_3_0: u32 = 3 << 16;
 /// It differs from 3.0 only in the length of the cancel key.
 const VERSION_3_2: u32 = 3 << 16 | 2;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const ASK_FOR_PASSWORD: u32 = 3;
 const MAX_NAME_BYTES: usize = 63;
 
 /// `None` if the client came only to cancel a statement, or left without a word.
 pub async fn handshake(wire: &Wire, shared: &Shared) -> Result<Option<Login>> {
-    let mut tls = match first_byte(wire).await {
-        None => return Ok(None),
-        Some(TLS_HANDSHAKE_RECORD) => Some(encrypt(wire, shared.tls.as_ref(), true).await?),
-        Some(_) => None,
-    };
+    let mut tls = None;
+    if !wire.is_tunnel() {
+        match first_byte(wire).await {
+            None => return Ok(None),
+            Some(TLS_HANDSHAKE_RECORD) => tls = Some(encrypt(wire, shared.tls.as_ref(), true).await?),
+            Some(_) => {}
+        }
+    }
     let mut requests_seen = Vec::new();
     loop {
         let packet = read_packet(wire).await?;
@@ -42,7 +46,7 @@ pub async fn handshake(wire: &Wire, shared: &Shared) -> Result<Option<Login>> {
             }
             request @ (TLS_REQUEST | GSS_REQUEST) if tls.is_none() && !requests_seen.contains(&request) => {
                 requests_seen.push(request);
-                let agrees = request == TLS_REQUEST && shared.tls.is_some();
+                let agrees = request == TLS_REQUEST && shared.tls.is_some() && !wire.is_tunnel();
                 wire.output().bytes.push(if agrees { b'S' } else { b'N' });
                 wire.flush().await?;
                 if agrees {
@@ -112,7 +116,10 @@ async fn log_in(wire: &Wire, shared: &Shared, version: u32, fields: Fields<'_>, 
     }
     let account = Account::find(shared, startup.user);
     let channel_binding = tls.and_then(|tls| tls.channel_binding.as_deref());
-    let is_proven = scram::authenticate(wire, &account.verifier, channel_binding).await?;
+    let is_proven = match wire.is_tunnel() {
+        true => account.has_password(shared, &clear_password(wire).await?).await,
+        false => scram::authenticate(wire, &account.verifier, channel_binding).await?,
+    };
     let (tenant, role) = account.admit(is_proven)?;
     wire.is_authenticated.set(true);
     wire.output().authentication(0, &[]);
@@ -124,6 +131,16 @@ async fn log_in(wire: &Wire, shared: &Shared, version: u32, fields: Fields<'_>, 
         addresses: wire.socket.borrow().as_ref().and_then(Socket::addresses),
         cancel_key: rand::random::<[u8; 32]>()[..if agreed == VERSION_3_2 { 32 } else { 4 }].to_vec(),
     })
+}
+
+/// The WebSocket driver sends it, and its first query too, without waiting to be asked.
+async fn clear_password(wire: &Wire) -> Result<String> {
+    wire.output().authentication(ASK_FOR_PASSWORD, &[]);
+    wire.flush().await?;
+    match wire.message().await? {
+        reply if reply.kind == b'p' => reply.fields().string().map(str::to_owned),
+        reply => Err(violation(format!("expected password response, got message type {}", reply.kind))),
+    }
 }
 
 pub fn truncate(name: &str) -> &str {
@@ -165,7 +182,7 @@ impl<'a> Startup<'a> {
 }
 
 /// Reads `-c name=value --other-name=value`, where a backslash protects a space.
-fn parse_options(options: &str) -> Result<Vec<(String, String)>> {
+pub fn parse_options(options: &str) -> Result<Vec<(String, String)>> {
     let (mut words, mut letters) = (vec![String::new()], options.chars());
     while let Some(letter) = letters.next() {
         let word = words.last_mut().expect("there is always a word");

@@ -71,6 +71,10 @@ impl Wire {
         }
     }
 
+    pub fn is_tunnel(&self) -> bool {
+        matches!(*self.socket.borrow(), Some(Socket::Tunnel(..)))
+    }
+
     pub fn metrics(&self) -> &CoreMetrics {
         &self.shared.metrics.cores[self.core]
     }

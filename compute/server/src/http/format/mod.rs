@@ -3,6 +3,7 @@
 mod arrow;
 mod csv;
 mod json;
+mod neon;
 
 use tarn_exec::session::ResultColumn;
 use tarn_types::{Env, Result, Value};
@@ -10,6 +11,7 @@ use tarn_types::{Env, Result, Value};
 pub(super) use self::arrow::Arrow;
 pub(super) use self::csv::Csv;
 pub(super) use self::json::Json;
+pub(super) use self::neon::Neon;
 
 pub(super) struct Column {
     pub result: ResultColumn,
