@@ -17,6 +17,7 @@ mod scripts;
 mod sessions;
 mod sleep;
 mod startup;
+mod tenancy;
 mod time_series;
 mod transfer;
 mod web;
