@@ -4,7 +4,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versioned, key};
-use tarn_platform::control::{ApiKey, Database, Role, Tenant};
+use tarn_platform::control::{ApiKey, Database, Former, Quota, Role, Tenant};
 
 use crate::audit::AuditEvent;
 
@@ -15,11 +15,14 @@ pub(crate) enum Entry {
         id: TenantId,
         name: String,
         next_oid: u32,
+        operator_quota: Quota,
+        own_quota: Quota,
     },
     Role(TenantId, Role),
     Database(TenantId, Database),
     /// A database that is gone from its tenant, and that the log may not have been told of.
     Dropping(DatabaseId),
+    Former(TenantId, Former),
     Key(TenantId, ApiKey),
     Audit(AuditEvent),
 }
@@ -37,6 +40,7 @@ impl Entry {
             Self::Tenant { id, .. } => (b't', id.0, 0),
             Self::Role(tenant, role) => (b'r', tenant.0, role.oid),
             Self::Database(tenant, database) => (b'd', tenant.0, database.oid),
+            Self::Former(_, former) => (b'f', former.database.id.0, 0),
             Self::Dropping(database) => (b'x', database.0, 0),
             Self::Key(tenant, _) => (b'k', tenant.0, 0),
             Self::Audit(event) => (b'a', event.time_us as u64, 0),
@@ -74,18 +78,26 @@ pub(crate) struct Edits {
 
 impl Edits {
     pub(crate) fn between(before: &Tenant, after: &Tenant, next_oid: u32, counters: Counters) -> Self {
-        let header = Entry::Tenant { id: after.id, name: after.name.clone(), next_oid };
+        let Tenant { id, operator_quota, own_quota, .. } = *after;
+        let header = Entry::Tenant { id, name: after.name.clone(), next_oid, operator_quota, own_quota };
         let mut edits = Self { puts: vec![Entry::Counters(counters), header], deletes: Vec::new() };
         edits.compare(&before.roles, &after.roles, |role| Entry::Role(after.id, role));
         edits.compare(&before.databases, &after.databases, |database| Entry::Database(after.id, database));
         edits.compare(&before.keys, &after.keys, |key| Entry::Key(after.id, key));
-        edits.puts.extend(edits.dropped_databases().into_iter().map(Entry::Dropping));
+        edits.compare(&before.formers, &after.formers, |former| Entry::Former(after.id, former));
+        for entry in &edits.deletes {
+            if let Entry::Database(_, database) | Entry::Former(_, Former { database, .. }) = entry
+                && !after.formers.contains_key(&database.id)
+            {
+                edits.puts.push(Entry::Dropping(database.id));
+            }
+        }
         edits
     }
 
     pub(crate) fn dropped_databases(&self) -> Vec<DatabaseId> {
-        let id = |entry: &Entry| if let Entry::Database(_, database) = entry { Some(database.id) } else { None };
-        self.deletes.iter().filter_map(id).collect()
+        let id = |entry: &Entry| if let Entry::Dropping(database) = entry { Some(*database) } else { None };
+        self.puts.iter().filter_map(id).collect()
     }
 
     pub(crate) fn encode(&self) -> RecordBuilder {

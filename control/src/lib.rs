@@ -7,6 +7,7 @@ pub mod api;
 mod audit;
 mod deletion;
 mod entry;
+mod lifecycle;
 mod stream;
 
 use std::collections::HashMap;
@@ -15,15 +16,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
-use tarn_format::TenantId;
+use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::control::{
-    Change, ControlError, Database, FIRST_DATABASE_OID, FIRST_ROLE_OID, Role, Tenant, scram_verifier,
+    Change, ControlError, Database, FIRST_DATABASE_OID, FIRST_ROLE_OID, Role, Source, Tenant, scram_verifier,
 };
 use tarn_platform::{Bases, Clock, Control, LogUpkeep};
 use tokio::sync::Mutex;
 
 use audit::AuditLog;
-use entry::{Counters, Edits, Entry};
+use entry::{Counters, Entry};
 pub use stream::OpenError;
 use stream::Stream;
 
@@ -37,6 +38,8 @@ struct Shared {
     audit: RwLock<AuditLog>,
     version: AtomicU64,
     writer: Mutex<Writer>,
+    log: Arc<dyn LogUpkeep>,
+    clock: Clock,
 }
 
 #[derive(Default)]
@@ -55,20 +58,25 @@ struct Writer {
 impl ControlService {
     /// Claims control's stream, and loads it.
     pub async fn open(log: Arc<dyn LogUpkeep>, bases: &dyn Bases, clock: Clock) -> Result<Self, OpenError> {
-        let (stream, entries) = Stream::open(log, bases, clock).await?;
+        let (stream, entries) = Stream::open(log.clone(), bases, clock.clone()).await?;
+        lifecycle::align(&*log, &entries).await?;
         let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
         let mut audit = AuditLog::default();
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
-                Entry::Tenant { id, name, next_oid } => {
+                Entry::Tenant { id, name, next_oid, operator_quota, own_quota } => {
                     let tenant = loaded.entry(id).or_default();
                     (tenant.id, tenant.name) = (id, name);
+                    (tenant.operator_quota, tenant.own_quota) = (operator_quota, own_quota);
                     writer.next_oids.insert(id, next_oid);
                 }
                 Entry::Role(id, role) => drop(loaded.entry(id).or_default().roles.insert(role.oid, role)),
                 Entry::Database(id, found) => loaded.entry(id).or_default().databases.insert(found),
+                Entry::Former(id, former) => {
+                    loaded.entry(id).or_default().formers.insert(former.database.id, former);
+                }
                 Entry::Dropping(database) => dropped.push(database),
                 Entry::Key(id, key) => drop(loaded.entry(id).or_default().keys.insert(key.id.clone(), key)),
                 Entry::Audit(event) => audit.insert(event),
@@ -77,12 +85,16 @@ impl ControlService {
         writer.stream.finish_drops(dropped).await?;
         let mut tenants = Tenants::default();
         loaded.into_values().for_each(|tenant| tenants.insert(tenant));
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             tenants: RwLock::new(tenants),
             audit: RwLock::new(audit),
             version: AtomicU64::new(1),
             writer: Mutex::new(writer),
-        })))
+            log,
+            clock,
+        });
+        tokio::spawn(lifecycle::expire_forever(Arc::downgrade(&shared)));
+        Ok(Self(shared))
     }
 
     /// Creates a tenant with a superuser and a database, both called `postgres`.
@@ -100,7 +112,7 @@ impl ControlService {
             bypass_row_security: true,
             ..Role::default()
         };
-        let name = name.to_owned();
+        let (name, since_us) = (name.to_owned(), self.0.clock.wall_us());
         self.change(move |tenants, writer| {
             if tenants.ids_by_name.contains_key(&name) {
                 return Err(ControlError::DuplicateTenant(name));
@@ -110,7 +122,12 @@ impl ControlService {
             let mut tenant = Tenant { id, name, ..Tenant::default() };
             tenant.apply(&Change::CreateRole(superuser))?;
             let (oid, database) = (FIRST_DATABASE_OID, writer.counters.allocate_database());
-            tenant.put_database(Database { id: database, oid, ..Database::new("postgres", FIRST_ROLE_OID) })?;
+            tenant.put_database(Database {
+                id: database,
+                oid,
+                since_us,
+                ..Database::new("postgres", FIRST_ROLE_OID)
+            })?;
             Ok((tenant, id))
         })
         .await
@@ -127,16 +144,7 @@ impl ControlService {
         let task = tokio::spawn(async move {
             let mut writer = shared.writer.lock().await;
             let (after, output) = edit(&shared.tenants.read(), &mut writer)?;
-            let before = shared.tenants.read().by_id.get(&after.id).cloned().unwrap_or_default();
-            let edits = Edits::between(&before, &after, writer.next_oids[&after.id], writer.counters);
-            let dropped = edits.dropped_databases();
-            writer.stream.write(edits).await?;
-            shared.tenants.write().insert(after);
-            shared.version.fetch_add(1, Ordering::Release);
-            if let Err(error) = writer.stream.finish_drops(dropped).await {
-                tracing::warn!("a dropped database's data stays until the next start: {error}");
-            }
-            Ok(output)
+            shared.commit(&mut writer, after, None).await.map(|()| output)
         });
         task.await.map_err(|error| ControlError::Unavailable(error.to_string()))?
     }
@@ -185,14 +193,27 @@ impl Control for ControlService {
     }
 
     async fn create_database(&self, id: TenantId, database: Database) -> Result<Database, ControlError> {
+        let since_us = self.0.clock.wall_us();
         self.change(move |tenants, writer| {
             let mut tenant = tenants.copy(id)?;
             let (oid, id) = (writer.allocate_oid(&tenant)?, writer.counters.allocate_database());
-            let database = Database { id, oid, revision: 0, ..database };
+            let database = Database { id, oid, revision: 0, since_us, ..database };
             tenant.put_database(database.clone())?;
             Ok((tenant, database))
         })
         .await
+    }
+
+    async fn create_branch(&self, id: TenantId, branch: Database, source: Source) -> Result<Database, ControlError> {
+        self.branch(id, branch, source).await
+    }
+
+    async fn restore_database(&self, id: TenantId, oid: u32, from: Source) -> Result<Option<DatabaseId>, ControlError> {
+        self.restore(id, oid, from).await
+    }
+
+    async fn purge_database(&self, id: TenantId, oid: u32) -> Result<(), ControlError> {
+        self.purge(id, oid).await
     }
 
     async fn apply(&self, id: TenantId, changes: Vec<Change>) -> Result<(), ControlError> {

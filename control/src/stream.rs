@@ -76,9 +76,14 @@ impl Stream {
         self.log.check_writable()?;
         let records = vec![edits.encode().finish(self.clock.wall_us())];
         let outcome = self.log.append(Append { database: DATABASE, epoch: self.epoch, previous: self.last, records });
-        outcome.await.map_err(|error| self.failure.insert(error.into()).clone())?;
+        outcome.await.map_err(|error| self.fail(error))?;
         self.last = self.last.next();
         Ok(())
+    }
+
+    /// For when memory may have fallen behind the log.
+    pub(crate) fn fail(&mut self, error: LogError) -> ControlError {
+        self.failure.insert(error.into()).clone()
     }
 
     /// Ends the streams of databases that a durable record has dropped.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use slatedb::config::{CheckpointOptions, CheckpointScope, CloseOptions, Settings};
-use slatedb::{Db, SstReader, WriteBatch};
+use slatedb::{Db, WriteBatch};
 use tarn_format::{DatabaseId, FormatError, Generation, Item, Lsn, Publication, RunId, StorageId, key};
 use tarn_platform::base::write_wake_object;
 use tarn_platform::history::{self, Stretch};
@@ -118,13 +118,22 @@ impl Folder {
             let mut records = self.node.log.read(self.database, previous, STRETCH_BYTES).await?;
             records.truncate((progress.archived.0 - previous.0) as usize);
             let stretch = Stretch { previous, records };
-            history::write(&self.node.bucket.uncached(), self.database, &stretch).await?;
-            self.apply(&fold, &stretch).await?;
+            // A read is never partly inherited, and an ancestor keeps what it has lent.
+            let ancestor = progress.lineage.author(previous.next());
+            if ancestor.is_none() {
+                history::write(&self.node.bucket.uncached(), self.database, &stretch).await?;
+            }
+            self.apply(&fold, &stretch, ancestor.unwrap_or(self.database)).await?;
         }
 
         let name = CheckpointName { generation: generation.next(), lsn: self.position.lsn };
         let options = CheckpointOptions { name: Some(name.to_string()), ..CheckpointOptions::default() };
         let checkpoint = self.db.create_checkpoint(CheckpointScope::All, &options).await?;
+        let manifest = self.db.manifest();
+        if std::mem::take(&mut self.has_retired) {
+            self.retired.measure(&manifest, &self.node.bucket, self.database).await?;
+        }
+        let sorted_bytes: u64 = manifest.all_sst_views().map(|view| view.estimate_size()).sum();
         let publication = Publication {
             database: self.database,
             generation: name.generation,
@@ -132,7 +141,7 @@ impl Folder {
             commit_time_us: self.position.commit_time_us,
             incarnation: progress.incarnation,
             checkpoint: checkpoint.id,
-            size_bytes: self.db.manifest().all_sst_views().map(|view| view.estimate_size()).sum(),
+            size_bytes: sorted_bytes.saturating_sub(self.retired.dead_bytes(&manifest)) + self.tables.parquet_bytes(),
         };
         write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id).await?;
         self.tables.announce(&fold, published).await?;
@@ -142,10 +151,6 @@ impl Folder {
         }
         self.node.log.publish(self.database, publication).await?;
         metrics::BASES_PUBLISHED.add(1);
-        if std::mem::take(&mut self.has_retired) {
-            let files = SstReader::new(layout::base(self.database), self.node.bucket.store(), None, None);
-            self.retired.measure(&self.db.manifest(), &files).await?;
-        }
         Ok(())
     }
 
@@ -153,7 +158,7 @@ impl Folder {
         close(&self.db).await;
     }
 
-    async fn apply(&mut self, fold: &Fold, stretch: &Stretch) -> Result<(), StorageError> {
+    async fn apply(&mut self, fold: &Fold, stretch: &Stretch, author: DatabaseId) -> Result<(), StorageError> {
         // Noted first, so that a table which was filled and then dropped is never folded.
         let retirements = stretch.records.iter().flat_map(|record| record.items()).filter_map(|item| match item {
             Item::Retire(storage) => Some(storage),
@@ -169,7 +174,7 @@ impl Folder {
             let mut has_runs = false;
             for item in record.items() {
                 if let Item::Run(run) = item {
-                    self.apply_run(fold, run, |storage| retired.contains(&storage)).await?;
+                    self.apply_run(fold, author, run, |storage| retired.contains(&storage)).await?;
                     has_runs = true;
                 }
             }
@@ -213,10 +218,11 @@ impl Folder {
     async fn apply_run(
         &mut self,
         fold: &Fold,
+        author: DatabaseId,
         id: RunId,
         is_retired: impl Fn(StorageId) -> bool,
     ) -> Result<(), StorageError> {
-        let run = Run::open(&self.node.bucket.uncached(), self.database, id).await?;
+        let run = Run::open(&self.node.bucket.uncached(), author, id).await?;
         let storage = key::storage(run.index.first_key());
         if is_retired(storage) {
             return Ok(());

@@ -7,6 +7,7 @@ mod collect;
 mod compaction;
 mod fold;
 mod iceberg;
+mod inherit;
 mod retired;
 mod tables;
 mod worker;
@@ -28,6 +29,7 @@ use crate::iceberg::DatabaseIndex;
 /// Each may hold a few memtables, so these bound the node's memory.
 const CONCURRENT_FOLDS: usize = 4;
 const CONCURRENT_COMPACTIONS: usize = 2;
+const CONCURRENT_COLLECTIONS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Delays {
@@ -73,6 +75,7 @@ struct Node {
     databases: Arc<DatabaseIndex>,
     folds: Semaphore,
     compactions: Semaphore,
+    collections: Semaphore,
     compaction_runtime: Handle,
     workers: Mutex<HashMap<DatabaseId, mpsc::UnboundedSender<Chore>>>,
 }
@@ -115,6 +118,7 @@ impl StorageNode {
             databases: databases.clone(),
             folds: Semaphore::new(CONCURRENT_FOLDS),
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
+            collections: Semaphore::new(CONCURRENT_COLLECTIONS),
             compaction_runtime: compacting.handle().clone(),
             workers: Mutex::default(),
         })));

@@ -10,7 +10,8 @@ use slatedb::{
     CompactionFilter, CompactionFilterDecision, CompactionFilterError, CompactionFilterSupplier, CompactionJobContext,
     Db, RowEntry, SstReader, VersionedManifest,
 };
-use tarn_format::{StorageId, key};
+use tarn_format::{DatabaseId, StorageId, key};
+use tarn_platform::{Bucket, layout};
 
 use crate::StorageError;
 
@@ -54,7 +55,12 @@ impl Retired {
     }
 
     /// Reads the index of each file in which a retired table or index meets another.
-    pub(crate) async fn measure(&self, manifest: &VersionedManifest, files: &SstReader) -> Result<(), StorageError> {
+    pub(crate) async fn measure(
+        &self,
+        manifest: &VersionedManifest,
+        bucket: &Bucket,
+        database: DatabaseId,
+    ) -> Result<(), StorageError> {
         let (retired, mut measured) = (self.current(), HashMap::new());
         for file in manifest.all_sst_views().map(|view| view.sst.clone()).collect::<Vec<_>>() {
             let (Some(first), Some(last)) = (&file.info.first_entry, &file.info.last_entry) else { continue };
@@ -67,6 +73,9 @@ impl Retired {
                 measured.insert(file.id, file.estimate_size());
                 continue;
             }
+            let ancestor = manifest.external_dbs().iter().find(|ancestor| ancestor.sst_ids.contains(&file.id));
+            let folder = ancestor.map_or_else(|| layout::base(database), |ancestor| ancestor.path.as_str().into());
+            let files = SstReader::new(folder, bucket.store(), None, None);
             let index = files.open_with_handle(file.clone())?.index().await?;
             let offset_of = |storage| {
                 let block = index.partition_point(|first_key| first_key < &key::prefix(storage)[..]);

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::fold::Folder;
-use crate::{Node, StorageError, collect, compaction};
+use crate::{Node, StorageError, collect, compaction, inherit};
 
 struct Worker {
     node: Arc<Node>,
@@ -63,7 +63,12 @@ impl Worker {
             self.report("erase", outcome);
             return;
         }
-        self.wants_collection |= due.contains(&Chore::Collect);
+        if due.contains(&Chore::Collect) {
+            self.wants_collection = true;
+            if self.node.log.progress(self.database).await.is_ok_and(|progress| progress.retention.is_only_loans()) {
+                self.close().await;
+            }
+        }
         if due.contains(&Chore::Fold) {
             self.fold(false).await;
         }
@@ -81,13 +86,18 @@ impl Worker {
         let node = self.node.clone();
         let _turn = node.folds.acquire().await;
         let progress = node.log.progress(self.database).await?;
-        let is_folded = progress.publication.as_ref().map_or(0, |base| base.lsn.0) == progress.archived.0;
-        if is_folded && !was_compacted {
+        let is_folded = progress.publication.as_ref().map_or(0, |base| base.lsn.0) >= progress.archived.0;
+        if is_folded && !was_compacted || progress.retention.is_only_loans() {
             return Ok(());
         }
         let folder = match &mut self.folder {
             Some(folder) => folder,
-            closed => closed.insert(Folder::open(node.clone(), self.database).await?),
+            closed => {
+                if let Some(inherited) = progress.publication.as_ref().filter(|base| base.database != self.database) {
+                    inherit::clone_base(&node.bucket, self.database, inherited).await?;
+                }
+                closed.insert(Folder::open(node.clone(), self.database).await?)
+            }
         };
         folder.fold_and_publish(progress).await?;
         if self.compacting.is_empty() && compaction::is_due(&folder.db, &folder.retired) {
@@ -105,6 +115,11 @@ impl Worker {
         let (bucket, folder) = (&self.node.bucket, layout::database(self.database));
         if !bucket.list(&folder).await?.is_empty() {
             tokio::time::sleep(self.node.delays.deletion).await;
+            match inherit::leave_ancestors(bucket, self.database).await {
+                // An erasure that was cut short has done this, and may have left the manifests unreadable.
+                Err(StorageError::SlateDb(error)) if error.kind() == slatedb::ErrorKind::Data => {}
+                outcome => outcome?,
+            }
             bucket.delete_all(bucket.list(&folder).await?).await?;
         }
         Ok(self.node.log.erased(self.database).await?)

@@ -9,7 +9,7 @@ use tarn_platform::log::Chore;
 
 use crate::raft;
 use crate::service::Node;
-use crate::state::Life;
+use crate::state::{Command, Life};
 
 /// A start from the bucket alone reads at most about this many archive objects.
 const OBJECTS_PER_INDEX: u64 = 32;
@@ -24,7 +24,12 @@ pub(crate) async fn ask_for_chores_forever(node: Arc<Node>) {
         for (&database, stream) in &streams.state.archive.streams {
             if stream.head.life == Life::Dropped && streams.state.head(database).life == Life::Dropped {
                 node.ask_for(database, Chore::Erase);
-            } else if !stream.extents.is_empty() && streams.state.head(database).folded() < stream.head.last {
+                continue;
+            }
+            if streams.state.head(database).past.awaits_collection(stream.head.past.releases) {
+                node.ask_for(database, Chore::Collect);
+            }
+            if !stream.extents.is_empty() && streams.state.head(database).folded() < stream.head.last {
                 let since = earlier.remove(&database).unwrap_or(now);
                 if now - since >= node.limits.fold_after
                     || streams.unfolded_bytes(database) >= node.limits.fold_after_bytes
@@ -34,6 +39,25 @@ pub(crate) async fn ask_for_chores_forever(node: Arc<Node>) {
                     unfolded_since.insert(database, since);
                 }
             }
+        }
+    }
+}
+
+/// Moves every stream's restore window along.
+pub(crate) async fn expire_forever(node: Arc<Node>) {
+    loop {
+        tokio::time::sleep(node.limits.archive_interval).await;
+        let now_us = node.clock.wall_us();
+        let due: Vec<_> = {
+            let state = &node.streams.lock().state;
+            let due = state.archive.streams.iter().filter(|(_, stream)| stream.head.expired_bases(now_us) > 0);
+            due.map(|(&database, _)| Command::Expire { database, now_us }).collect()
+        };
+        if !due.is_empty()
+            && node.obstacle().is_none()
+            && let Err(error) = raft::propose(&node.raft, due).await
+        {
+            tracing::debug!("no history expired: {error}");
         }
     }
 }

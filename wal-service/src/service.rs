@@ -5,23 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
 use tarn_platform::log::{Append, Chore, Claim, Lease, LogError, Progress, StreamStatus};
-use tarn_platform::{Bucket, BucketError, Clock, Log, LogUpkeep, history};
+use tarn_platform::{Bucket, Clock, Log, LogUpkeep};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::appender::Queued;
-use crate::archive::Extent;
 use crate::journal::Supply;
 use crate::raft::{self, Raft};
 use crate::state::{Command, Life, Outcome, State};
 use crate::streams::Streams;
 use crate::{Halt, Limits, tenure};
 
-/// The most archive objects that one read fetches, all at once.
-const MAX_EXTENTS_PER_READ: usize = 32;
 /// How soon a caller who waits for the archive asks again, in case its records were still on their way to the disk.
 const ARCHIVE_NUDGE: Duration = Duration::from_millis(20);
 
@@ -103,12 +100,6 @@ impl WalService {
         self.node.halt.raised().await
     }
 
-    /// Returns once everything accepted so far is in the bucket.
-    pub async fn archive(&self) -> Result<(), LogError> {
-        let accepted = self.node.streams.lock().state.applied_index;
-        self.node.archive_until(|state| Ok(state.is_archived() || state.archive.through_index >= accepted)).await
-    }
-
     /// Archives everything, stops, and lets another deployment have the bucket at once.
     pub async fn shutdown(&self) -> Result<(), LogError> {
         self.node.archive_until(|state| Ok(state.is_archived())).await?;
@@ -125,15 +116,12 @@ impl WalService {
         Ok(())
     }
 
-    /// `None` if they have left the archive.
-    async fn read_extents(&self, extents: Vec<Extent>, after: Lsn) -> Result<Option<Vec<Record>>, BucketError> {
-        if extents.first().is_none_or(|first| first.previous > after) {
-            return Ok(None);
+    async fn retire(&self, database: DatabaseId, life: Life) -> Result<(), LogError> {
+        if self.node.streams.lock().state.head(database).life < life {
+            self.node.propose(Command::Retire(database, life)).await?;
         }
-        match try_join_all(extents.into_iter().map(|extent| extent.read(&self.node.bucket))).await {
-            Err(BucketError::NotFound(_)) => Ok(None),
-            read => Ok(Some(read?.into_iter().flat_map(|stretch| stretch.into_records_after(after)).collect())),
-        }
+        self.node.streams.lock().set_pins(database, Vec::new());
+        Ok(())
     }
 }
 
@@ -141,20 +129,6 @@ impl Drop for WalService {
     fn drop(&mut self) {
         self.node.halt.raise("it has been dropped");
     }
-}
-
-/// The items up to and including the one that fills `max_bytes`.
-fn take_bytes<T>(
-    items: impl Iterator<Item = T>,
-    max_bytes: usize,
-    size: impl Fn(&T) -> usize,
-) -> impl Iterator<Item = T> {
-    let mut room_bytes = max_bytes.max(1);
-    items.take_while(move |item| {
-        let had_room = room_bytes > 0;
-        room_bytes = room_bytes.saturating_sub(size(item));
-        had_room
-    })
 }
 
 #[async_trait]
@@ -182,29 +156,7 @@ impl Log for WalService {
     }
 
     async fn read(&self, database: DatabaseId, after: Lsn, max_bytes: usize) -> Result<Vec<Record>, LogError> {
-        let extents = {
-            let state = &self.node.streams.lock().state;
-            state.head(database).check_live()?;
-            if after >= state.archive.head(database).last {
-                let records = state.unarchived(database, after).cloned();
-                return Ok(take_bytes(records, max_bytes, |record| record.bytes().len()).collect());
-            }
-            let extents = state.archive.extents_after(database, after).copied().take(MAX_EXTENTS_PER_READ);
-            take_bytes(extents, max_bytes, |extent| extent.size_bytes as usize).collect()
-        };
-        if let Some(records) = self.read_extents(extents, after).await? {
-            return Ok(records);
-        }
-        if let Some(records) = history::read(&self.node.bucket, database, after).await? {
-            return Ok(records);
-        }
-        match self.node.streams.lock().state.head(database).folded() {
-            folded if folded > after => Err(LogError::Trimmed { folded }),
-            _ => Err(LogError::Unavailable(format!(
-                "the bucket has lost record {} of database {database}",
-                after.next()
-            ))),
-        }
+        self.node.read(database, after, max_bytes).await
     }
 
     fn watch(&self, database: DatabaseId) -> watch::Receiver<StreamStatus> {
@@ -261,7 +213,7 @@ impl LogUpkeep for WalService {
             return Err(LogError::Unavailable(self.trouble().unwrap_or_default()));
         }
         let streams = self.node.streams.lock();
-        streams.state.head(database).check_live()?;
+        streams.state.head(database).check_kept()?;
         Ok(streams.progress(database))
     }
 
@@ -269,13 +221,47 @@ impl LogUpkeep for WalService {
         self.node.propose(Command::Publish(database, publication)).await.map(drop)
     }
 
-    async fn drop_stream(&self, database: DatabaseId) -> Result<(), LogError> {
-        self.node.propose(Command::Retire(database, Life::Dropped)).await?;
-        self.node.streams.lock().set_pins(database, Vec::new());
+    async fn collected(&self, database: DatabaseId, releases: u64) -> Result<(), LogError> {
+        if self.node.streams.lock().state.head(database).past.awaits_collection(releases) {
+            self.node.propose(Command::Collected { database, releases }).await?;
+        }
         Ok(())
     }
 
+    async fn set_window(&self, database: DatabaseId, window: Duration) -> Result<(), LogError> {
+        let window_us = window.as_micros().try_into().unwrap_or(i64::MAX);
+        if self.node.streams.lock().state.head(database).past.window_us != window_us {
+            self.node.propose(Command::SetWindow { database, window_us }).await?;
+        }
+        Ok(())
+    }
+
+    async fn find_commit(&self, database: DatabaseId, at_us: i64) -> Result<Lsn, LogError> {
+        self.node.find_commit(database, at_us).await
+    }
+
+    async fn fork(&self, branch: DatabaseId, parent: DatabaseId, through: Option<Lsn>) -> Result<(), LogError> {
+        self.node.propose(Command::Fork { branch, parent, through }).await.map(drop)
+    }
+
+    async fn detach(&self, branch: DatabaseId) -> Result<(), LogError> {
+        self.node.propose(Command::Detach(branch)).await.map(drop)
+    }
+
+    async fn seal(&self, database: DatabaseId) -> Result<(), LogError> {
+        self.retire(database, Life::Sealed).await
+    }
+
+    async fn archive(&self) -> Result<(), LogError> {
+        let accepted = self.node.streams.lock().state.applied_index;
+        self.node.archive_until(|state| Ok(state.is_archived() || state.archive.through_index >= accepted)).await
+    }
+
+    async fn drop_stream(&self, database: DatabaseId) -> Result<(), LogError> {
+        self.retire(database, Life::Dropped).await
+    }
+
     async fn erased(&self, database: DatabaseId) -> Result<(), LogError> {
-        self.node.propose(Command::Retire(database, Life::Erased)).await.map(drop)
+        self.retire(database, Life::Erased).await
     }
 }

@@ -111,6 +111,7 @@ where
     halt.spawn_on(&background, archive::archive_forever(node.clone()));
     halt.spawn_on(&background, tenure::beat_forever(node.clone()));
     halt.spawn_on(&background, housekeeping::ask_for_chores_forever(node.clone()));
+    halt.spawn_on(&background, housekeeping::expire_forever(node.clone()));
     halt.spawn_on(&background, housekeeping::purge_forever(node.clone()));
     halt.spawn_on(&background, housekeeping::sweep_forever(node.clone()));
     Ok(WalService { node, appends })

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record, Versioned};
-use tarn_platform::log::{Append, Claim, LogError};
+use tarn_platform::log::{Append, Claim, Lineage, LogError};
 
 use crate::archive::{ArchiveIndex, Contents, Cut};
+use crate::past::Past;
 
 /// Counted for every unarchived record on top of its bytes, for its share of the memory and disk around it.
 const RECORD_OVERHEAD_BYTES: u64 = 512;
@@ -24,6 +25,25 @@ pub(crate) enum Command {
     Archived(Contents),
     /// The first command of every log: what the bucket held when this incarnation claimed it.
     Begin(ArchiveIndex),
+    Fork {
+        branch: DatabaseId,
+        parent: DatabaseId,
+        through: Option<Lsn>,
+    },
+    Detach(DatabaseId),
+    SetWindow {
+        database: DatabaseId,
+        window_us: i64,
+    },
+    /// Lets go of the bases that the window has passed.
+    Expire {
+        database: DatabaseId,
+        now_us: i64,
+    },
+    Collected {
+        database: DatabaseId,
+        releases: u64,
+    },
 }
 
 /// Only `Command::Claim` gives a claim.
@@ -33,6 +53,10 @@ pub(crate) type Outcome = Result<Option<Claim>, LogError>;
 pub(crate) enum Life {
     #[default]
     Live,
+    /// It has no writer any more, but can be forked.
+    Sealed,
+    /// Dropped, and kept only for its branches.
+    Lent,
     Dropped,
     Erased,
 }
@@ -46,6 +70,7 @@ pub(crate) struct Head {
     pub last: Lsn,
     pub publication: Option<Publication>,
     pub life: Life,
+    pub past: Past,
 }
 
 impl Head {
@@ -64,6 +89,11 @@ impl Head {
 
     pub(crate) fn check_live(&self) -> Result<(), LogError> {
         if self.life == Life::Live { Ok(()) } else { Err(LogError::Dropped) }
+    }
+
+    /// Whether it is still read, folded and collected.
+    pub(crate) fn check_kept(&self) -> Result<(), LogError> {
+        if self.life <= Life::Lent { Ok(()) } else { Err(LogError::Dropped) }
     }
 }
 
@@ -97,13 +127,23 @@ impl State {
             Command::Append(append) => self.append(append)?,
             Command::Claim(database) => return self.claim(database).map(Some),
             Command::Publish(database, publication) => self.publish(database, publication)?,
-            Command::Retire(database, life) if life > self.head(database).life => {
-                self.change(database).head.life = life
+            Command::Retire(database, life) if life > self.head(database).life => self.retire(database, life),
+            Command::Fork { branch, parent, through } => self.fork(branch, parent, through)?,
+            Command::Detach(branch) => self.detach(branch),
+            Command::SetWindow { database, window_us } if self.head(database).life <= Life::Sealed => {
+                self.change(database).head.past.window_us = window_us
+            }
+            Command::Expire { database, now_us } if self.head(database).expired_bases(now_us) > 0 => {
+                self.change(database).head.expire(now_us)
+            }
+            Command::Collected { database, releases } if self.head(database).past.awaits_collection(releases) => {
+                self.change(database).head.past.collected = releases
             }
             Command::Archived(contents) if contents.sequence == self.archive.sequence + 1 => self.archived(&contents),
             Command::Begin(archive) if !self.has_begun() => self.archive = archive,
             // Retries of commands that have taken effect.
             Command::Retire(..) | Command::Archived(_) | Command::Begin(_) => {}
+            Command::SetWindow { .. } | Command::Expire { .. } | Command::Collected { .. } => {}
         }
         Ok(None)
     }
@@ -116,9 +156,19 @@ impl State {
         self.fresh.get(&database).map_or_else(|| self.archive.head(database), |fresh| &fresh.head)
     }
 
+    pub(crate) fn lineage(&self, database: DatabaseId) -> Lineage {
+        let origin = |database| self.head(database).past.origin.map(|origin| (origin.parent, origin.lsn));
+        Lineage { ancestors: std::iter::successors(origin(database), |(parent, _)| origin(*parent)).collect() }
+    }
+
+    /// The end of the archive, or for a branch that is not yet in it, the last record that it inherited.
+    pub(crate) fn unarchived_after(&self, database: DatabaseId) -> Lsn {
+        Lsn(self.head(database).last.0 - self.fresh.get(&database).map_or(0, |fresh| fresh.records.len() as u64))
+    }
+
     /// The unarchived records after `after`, which must not be before the end of the archive.
     pub(crate) fn unarchived(&self, database: DatabaseId, after: Lsn) -> impl Iterator<Item = &Record> {
-        let skipped = (after.0 - self.archive.head(database).last.0) as usize;
+        let skipped = (after.0 - self.unarchived_after(database).0) as usize;
         self.fresh.get(&database).into_iter().flat_map(move |fresh| fresh.records.iter().skip(skipped))
     }
 
@@ -156,30 +206,60 @@ impl State {
 
     fn claim(&mut self, database: DatabaseId) -> Result<Claim, LogError> {
         self.head(database).check_live()?;
-        let incarnation = self.archive.incarnation;
+        let (incarnation, lineage) = (self.archive.incarnation, self.lineage(database));
         let head = &mut self.change(database).head;
         head.epoch = Epoch { incarnation, counter: head.epoch.counter + 1 };
         head.claimed_at = head.last;
-        Ok(Claim { epoch: head.epoch, publication: head.publication.clone(), last_lsn: head.last })
+        Ok(Claim { epoch: head.epoch, publication: head.publication.clone(), last_lsn: head.last, lineage })
     }
 
     fn publish(&mut self, database: DatabaseId, publication: Publication) -> Result<(), LogError> {
         let (head, archived) = (self.head(database), self.archive.head(database).last);
-        head.check_live()?;
+        head.check_kept()?;
         if publication.generation <= head.generation() {
             return Ok(());
         }
         if !(head.folded()..=archived).contains(&publication.lsn) {
             return Err(LogError::OutOfOrder { last: archived });
         }
-        self.change(database).head.publication = Some(publication);
+        self.change(database).head.replace_base(publication);
         Ok(())
+    }
+
+    fn fork(&mut self, branch: DatabaseId, parent: DatabaseId, through: Option<Lsn>) -> Result<(), LogError> {
+        if *self.head(branch) != Head::default() {
+            return Err(LogError::OutOfOrder { last: self.head(branch).last });
+        }
+        let head = self.head(parent).branch(parent, through.unwrap_or(self.head(parent).last))?;
+        self.change(parent).head.lend(head.past.origin.expect("a new branch has an origin"), head.folded());
+        self.change(branch).head = head;
+        Ok(())
+    }
+
+    fn detach(&mut self, branch: DatabaseId) {
+        if let Some(origin) = self.head(branch).past.origin {
+            self.change(branch).head.past.origin = None;
+            self.change(origin.parent).head.take_back(origin.generation);
+        }
+    }
+
+    fn retire(&mut self, database: DatabaseId, life: Life) {
+        let head = &mut self.change(database).head;
+        // Ends the epoch as a claim would, which also tells a writer that is only watching.
+        (head.epoch.counter, head.claimed_at) = (head.epoch.counter + 1, head.last);
+        match life {
+            Life::Dropped => head.abandon(),
+            life => head.life = life,
+        }
+        if life == Life::Erased {
+            self.detach(database);
+        }
     }
 
     fn archived(&mut self, contents: &Contents) {
         for (database, stream) in &contents.streams {
+            let count = (stream.head.last.0 - self.unarchived_after(*database).0) as usize;
             let fresh = self.fresh.get_mut(database).expect("only changed streams are archived");
-            let count = (stream.head.last.0 - self.archive.head(*database).last.0) as usize;
             self.unarchived_bytes -= fresh.records.drain(..count).map(|record| cost_bytes(&record)).sum::<u64>();
             if fresh.changed_at_index <= contents.through_index {
                 self.fresh.remove(database);

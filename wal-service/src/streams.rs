@@ -8,7 +8,7 @@ use tarn_format::{DatabaseId, Epoch, Generation};
 use tarn_platform::log::{Progress, Retention, StreamStatus};
 use tokio::sync::watch;
 
-use crate::state::{Command, Outcome, State};
+use crate::state::{Command, Life, Outcome, State};
 
 pub(crate) struct Streams {
     pub state: State,
@@ -30,7 +30,7 @@ impl Streams {
                     vec![*database]
                 }
                 Command::Archived(contents) => contents.streams.keys().copied().collect(),
-                Command::Append(_) | Command::Begin(_) => Vec::new(),
+                _ => Vec::new(),
             };
             let outcome = self.state.apply(command);
             affected.into_iter().for_each(|database| self.announce(database));
@@ -60,16 +60,25 @@ impl Streams {
         is_looser
     }
 
+    /// The archived head is enough: whatever a later one lends or keeps, it lists too, or is a later base.
     pub(crate) fn progress(&self, database: DatabaseId) -> Progress {
         let archived = self.state.archive.head(database);
-        let pinned = self.pins.get(&database).cloned().unwrap_or_default();
+        let mut pinned = self.pins.get(&database).cloned().unwrap_or_default();
         let from = pinned.iter().max().map_or(archived.generation(), |newest| archived.generation().min(*newest));
         let settled_before = if archived.claimed_at <= archived.folded() { archived.epoch } else { Epoch::default() };
+        pinned.extend(archived.past.earlier());
+        let loans = archived.past.loans().collect();
+        let retention = match archived.life == Life::Lent && archived.folded() == archived.last {
+            true => Retention::only(loans),
+            false => Retention { from, pinned, loans, settled_before },
+        };
         Progress {
             incarnation: self.state.archive.incarnation,
             archived: archived.last,
             publication: self.state.head(database).publication.clone(),
-            retention: Retention { from, pinned, settled_before },
+            retention,
+            lineage: self.state.lineage(database),
+            releases: archived.past.releases,
         }
     }
 

@@ -60,6 +60,14 @@ pub fn run(id: DatabaseId, run: RunId) -> Path {
     runs(id).join(format!("{}-{}-{}", run.epoch.incarnation, run.epoch.counter, run.sequence))
 }
 
+pub fn run_marks(id: DatabaseId) -> Path {
+    database(id).join("committed-runs")
+}
+
+pub fn run_mark(id: DatabaseId, lsn: Lsn, run: RunId) -> Path {
+    run_marks(id).join(format!("{lsn}-{}-{}-{}", run.epoch.incarnation, run.epoch.counter, run.sequence))
+}
+
 pub fn parse_run(path: &Path) -> Option<RunId> {
     let [incarnation, counter, sequence] = numbers(path)?;
     Some(RunId { epoch: Epoch { incarnation, counter }, sequence })

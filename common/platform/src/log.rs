@@ -46,7 +46,7 @@ pub trait Log: Send + Sync {
     fn lease(&self) -> Arc<Lease>;
 
     /// Replaces the writer's pins. The bases in `in_use` and all that are newer than the newest of them stay
-    /// readable, as do the runs named by records after the oldest. Generation 0 is the empty base, and an
+    /// readable, as do the runs named by records after the oldest. Generation 0 is the empty or inherited base, and an
     /// empty list pins nothing.
     async fn pin(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError>;
 
@@ -70,7 +70,29 @@ pub trait LogUpkeep: Log {
     /// Makes a base the newest, unless one of its generation or later already is.
     async fn publish(&self, database: DatabaseId, publication: Publication) -> Result<(), LogError>;
 
-    /// Ends a database's stream for good, and has its objects erased.
+    /// Reports a finished collection, with the `releases` of the progress that it acted on.
+    async fn collected(&self, database: DatabaseId, releases: u64) -> Result<(), LogError>;
+
+    /// Sets how long every commit stays within reach of [`LogUpkeep::fork`]. It is zero until then.
+    async fn set_window(&self, database: DatabaseId, window: Duration) -> Result<(), LogError>;
+
+    /// The last commit at or before a time. For a branch it is no earlier than the last that it inherited.
+    async fn find_commit(&self, database: DatabaseId, at_us: i64) -> Result<Lsn, LogError>;
+
+    /// Starts a new stream as `parent` was at a commit, or at its last. Nothing is copied: the parent keeps a base and
+    /// the log up to there until the branch is erased or detached.
+    async fn fork(&self, branch: DatabaseId, parent: DatabaseId, through: Option<Lsn>) -> Result<(), LogError>;
+
+    /// Reports that no base which a branch keeps has a file of its ancestors.
+    async fn detach(&self, branch: DatabaseId) -> Result<(), LogError>;
+
+    /// Refuses every later claim and append. The stream can still be forked.
+    async fn seal(&self, database: DatabaseId) -> Result<(), LogError>;
+
+    /// Returns once everything accepted so far is in the bucket.
+    async fn archive(&self) -> Result<(), LogError>;
+
+    /// Ends a database's stream for good, and has its objects erased, but for those that its branches still need.
     async fn drop_stream(&self, database: DatabaseId) -> Result<(), LogError>;
 
     /// Reports that a dropped database's objects are gone.
@@ -93,6 +115,31 @@ pub struct Progress {
     pub archived: Lsn,
     pub publication: Option<Publication>,
     pub retention: Retention,
+    pub lineage: Lineage,
+    /// Counts the times that the retention has let go of something without a fold.
+    pub releases: u64,
+}
+
+/// Where a branch's earlier records come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The parent first, each with the last record that is inherited from it.
+    pub ancestors: Vec<(DatabaseId, Lsn)>,
+}
+
+impl Lineage {
+    /// The ancestor that committed a record, and in whose folder its runs are. `None` for the database's own.
+    pub fn author(&self, record: Lsn) -> Option<DatabaseId> {
+        self.ancestors.iter().rfind(|(_, through)| record <= *through).map(|(ancestor, _)| *ancestor)
+    }
+}
+
+/// A base that branches started from, with the records and runs after it that they share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loan {
+    pub generation: Generation,
+    pub after: Lsn,
+    pub through: Lsn,
 }
 
 /// What must stay in the bucket. Whatever it gives up is never needed again, so a late copy is safe to act on.
@@ -100,15 +147,27 @@ pub struct Progress {
 pub struct Retention {
     /// This base and all later ones stay. It is never past the one that a start from the bucket alone would find.
     pub from: Generation,
-    /// Older bases that are still being read.
+    /// Older bases that are still being read, or serve the restore window. The log after them stays too.
     pub pinned: Vec<Generation>,
+    pub loans: Vec<Loan>,
     /// Every record of an earlier epoch is in a base, so such an epoch's run that no record names never will be.
     pub settled_before: Epoch,
 }
 
 impl Retention {
+    /// What stays of a dropped database, which will never be written or folded again.
+    pub fn only(loans: Vec<Loan>) -> Self {
+        let settled_before = Epoch { incarnation: u64::MAX, counter: 0 };
+        Self { from: Generation(u64::MAX), pinned: Vec::new(), loans, settled_before }
+    }
+
+    pub fn is_only_loans(&self) -> bool {
+        self.from == Generation(u64::MAX)
+    }
+
     pub fn keeps(&self, generation: Generation) -> bool {
-        generation >= self.from || self.pinned.contains(&generation)
+        let is_lent = self.loans.iter().any(|loan| loan.generation == generation);
+        generation >= self.from || self.pinned.contains(&generation) || is_lent
     }
 
     pub fn oldest(&self) -> Generation {
@@ -119,9 +178,10 @@ impl Retention {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     pub epoch: Epoch,
-    /// The newest base; `None` before the first fold.
+    /// The newest base. Before the first fold it is `None`, or for a branch an ancestor's, as generation 0.
     pub publication: Option<Publication>,
     pub last_lsn: Lsn,
+    pub lineage: Lineage,
 }
 
 /// Records that get the LSNs `previous + 1`, `previous + 2`, …
@@ -155,6 +215,8 @@ pub enum LogError {
     Dropped,
     #[error("records up to {folded} are in a base and no longer in the log")]
     Trimmed { folded: Lsn },
+    #[error("that part of the database's history is no longer kept")]
+    Expired,
     /// Nothing was written.
     #[error("the log's disk is full: {0}")]
     DiskFull(String),

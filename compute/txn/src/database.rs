@@ -7,8 +7,8 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tarn_format::{DatabaseId, Epoch, Item, Lsn, RecordBuilder, RunId};
-use tarn_platform::log::{Claim, Lease};
+use tarn_format::{DatabaseId, Epoch, Item, Lsn, Publication, RecordBuilder, RunId};
+use tarn_platform::log::{Claim, Lease, Lineage};
 use tarn_platform::run::Run;
 use tarn_platform::{Bases, Bucket, Clock, Log, fiber};
 use tokio::runtime::Handle;
@@ -26,6 +26,8 @@ use crate::snapshot::{OpenGeneration, Snapshot};
 use crate::{Error, LockInfo, Notification, Result};
 
 const REPLAY_BYTES: usize = 8 << 20;
+/// A branch replays inherited records only up to this fraction of the budget for its delta.
+const INHERITED_SHARE: usize = 4;
 /// How long a snapshot waits for the node's lease to be renewed, and how often it looks.
 const LEASE_PATIENCE: Duration = Duration::from_secs(10);
 const LEASE_POLL: Duration = Duration::from_millis(10);
@@ -155,7 +157,7 @@ impl Database {
     /// Claims the stream, opens its base and replays the log after it.
     pub(crate) fn load(&self, is_first: bool) -> Result<()> {
         let environment = &self.environment;
-        let Claim { epoch, publication, last_lsn } = match fiber::wait(environment.log.claim(self.id)) {
+        let Claim { epoch, publication, last_lsn, lineage } = match fiber::wait(environment.log.claim(self.id)) {
             Ok(claim) => claim,
             Err(error) => return self.fail_with(error),
         };
@@ -167,11 +169,15 @@ impl Database {
         } else if last_lsn != self.lsn() {
             return self.fail_with("another writer committed to it while it slept");
         }
-        let opening = OpenGeneration::open(publication.as_ref(), environment, &self.signals.wake);
-        let generation = Arc::new(fiber::wait(opening)?);
-        self.generation.store(generation.clone());
-        self.tail.lock().follow(publication.map_or(0, |publication| publication.commit_time_us));
-        self.replay(generation.lsn, last_lsn)
+        if !self.replay(publication, last_lsn, &lineage)? {
+            // A moment long past may be far from any base, and only the storage node can go that far.
+            self.committed.clear();
+            let folding = fiber::wait_interruptibly(environment.log.checkpoint(self.id, last_lsn))?;
+            self.replay(folding.map_err(Error::closed)?, last_lsn, &lineage)?;
+            let generation = self.generation.load().number;
+            fiber::wait(environment.log.pin(self.id, epoch, vec![generation])).map_err(Error::closed)?;
+        }
+        Ok(())
     }
 
     fn fail_with(&self, cause: impl ToString) -> Result<()> {
@@ -179,9 +185,18 @@ impl Database {
         self.check_open()
     }
 
-    fn replay(&self, mut lsn: Lsn, last_lsn: Lsn) -> Result<()> {
+    /// Returns false if it gave up because too much is inherited.
+    fn replay(&self, base: Option<Publication>, last_lsn: Lsn, lineage: &Lineage) -> Result<bool> {
         let environment = &self.environment;
+        let generation = fiber::wait(OpenGeneration::open(base.as_ref(), environment, &self.signals.wake))?;
+        let mut lsn = generation.lsn;
+        self.generation.store(Arc::new(generation));
+        self.tail.lock().follow(base.map_or(0, |base| base.commit_time_us));
         while lsn < last_lsn {
+            let ancestor = lineage.author(lsn.next());
+            if ancestor.is_some() && self.delta_bytes() > environment.limits.delta_bytes / INHERITED_SHARE {
+                return Ok(false);
+            }
             let records = fiber::wait(environment.log.read(self.id, lsn, REPLAY_BYTES)).map_err(Error::closed)?;
             if records.is_empty() {
                 return Err(Error::closed(format!("the log ends at {lsn} and should reach {last_lsn}")));
@@ -190,7 +205,7 @@ impl Database {
                 fiber::check()?;
                 lsn = lsn.next();
                 let ids = record.items().filter_map(|item| if let Item::Run(id) = item { Some(id) } else { None });
-                let opening = ids.map(|id| Run::open(&environment.bucket, self.id, id));
+                let opening = ids.map(|id| Run::open(&environment.bucket, ancestor.unwrap_or(self.id), id));
                 let runs = fiber::wait(futures::future::try_join_all(opening))?;
                 let with_runs = (!runs.is_empty()).then_some(lsn);
                 self.committed.install(lsn, record, runs.into_iter().map(|run| OpenRun::new(run, environment)));
@@ -198,7 +213,7 @@ impl Database {
                 self.note_growth(with_runs);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     pub fn id(&self) -> DatabaseId {

@@ -1,5 +1,6 @@
 //! The real log, storage node and readers on a folder bucket, compared with a map in memory.
 
+mod branches;
 mod doomed;
 mod parquet;
 
@@ -34,6 +35,8 @@ struct Deployment {
     log: Arc<WalService>,
     storage: Option<StorageNode>,
     bucket: Bucket,
+    /// The one that is being written.
+    database: DatabaseId,
     epoch: Epoch,
     last: Lsn,
     model: Model,
@@ -42,6 +45,10 @@ struct Deployment {
 
 impl Deployment {
     async fn start(store: &TempDir) -> Self {
+        Self::start_on(store, DATABASE).await
+    }
+
+    async fn start_on(store: &TempDir, database: DatabaseId) -> Self {
         let (thread, data) = (ServiceThread::spawn("log", Priority::Normal).unwrap(), tempfile::tempdir().unwrap());
         let bucket = Bucket::open(store.path().to_str().unwrap(), Handle::current()).unwrap();
         let bucket = bucket.with_disk_cache(&data.path().join("cache"), 64 << 20).unwrap();
@@ -53,12 +60,18 @@ impl Deployment {
             background: Handle::current(),
         };
         let log = Arc::new(thread.handle().spawn(WalService::start(setup, NoPeers)).await.unwrap().unwrap());
-        let claim = log.claim(DATABASE).await.unwrap();
+        let claim = log.claim(database).await.unwrap();
         let (epoch, last) = (claim.epoch, claim.last_lsn);
         let mut deployment =
-            Self { log, storage: None, bucket, epoch, last, model: Model::new(), _disk: (thread, data) };
+            Self { log, storage: None, bucket, database, epoch, last, model: Model::new(), _disk: (thread, data) };
         deployment.restart_storage();
         deployment
+    }
+
+    async fn switch_to(&mut self, database: DatabaseId) {
+        self.log.release(self.database, self.epoch).await.unwrap();
+        let claim = self.log.claim(database).await.unwrap();
+        (self.database, self.epoch, self.last) = (database, claim.epoch, claim.last_lsn);
     }
 
     fn restart_storage(&mut self) {
@@ -79,7 +92,10 @@ impl Deployment {
             }
         }
         let records = vec![record.finish(self.last.0 as i64)];
-        self.log.append(Append { database: DATABASE, epoch: self.epoch, previous: self.last, records }).await.unwrap();
+        self.log
+            .append(Append { database: self.database, epoch: self.epoch, previous: self.last, records })
+            .await
+            .unwrap();
         self.last = self.last.next();
     }
 
@@ -108,12 +124,12 @@ impl Deployment {
             writes.push(Write { key: &key, value: Some(&value), command: 0, author: 0 });
             self.model.insert(key.to_vec().into(), value.to_vec().into());
         }
-        Run::create(&self.bucket, DATABASE, id, writes).await.unwrap();
+        Run::create(&self.bucket, self.database, id, writes).await.unwrap();
         id
     }
 
     async fn checkpoint(&self) -> Publication {
-        let publication = self.log.checkpoint(DATABASE, self.last).await.unwrap().unwrap();
+        let publication = self.log.checkpoint(self.database, self.last).await.unwrap().unwrap();
         assert_eq!((publication.lsn, publication.commit_time_us), (self.last, self.last.0 as i64 - 1));
         publication
     }
@@ -122,7 +138,7 @@ impl Deployment {
     async fn pin(&self, older: &[&Publication]) {
         let newest = self.checkpoint().await;
         let generations = older.iter().copied().chain([&newest]).map(|base| base.generation).collect();
-        self.log.pin(DATABASE, self.epoch, generations).await.unwrap();
+        self.log.pin(self.database, self.epoch, generations).await.unwrap();
     }
 
     /// With no cache, so that every byte must be in the bucket.
@@ -131,7 +147,7 @@ impl Deployment {
     }
 
     async fn objects(&self, folder: &str) -> Vec<ObjectPath> {
-        self.bucket.list(&format!("{}/{folder}", layout::database(DATABASE)).into()).await.unwrap()
+        self.bucket.list(&format!("{}/{folder}", layout::database(self.database)).into()).await.unwrap()
     }
 
     /// Keeps letting go of old bases, as compute does, until `is_done`.
@@ -217,7 +233,9 @@ async fn a_pinned_base_and_the_log_after_it_outlive_collection() {
     assert_eq!(tarn.objects("runs").await, [layout::run(DATABASE, run)]);
 
     tarn.eventually(&[], async || tarn.objects("log").await.is_empty()).await;
-    assert_eq!((tarn.objects("runs").await.len(), tarn.objects("wake").await.len()), (0, 1));
+    assert_eq!(tarn.objects("runs").await, []);
+    // A compaction may have published one more base of the same records.
+    tarn.eventually(&[], async || tarn.objects("wake").await.len() == 1).await;
     assert_eq!(tarn.log.read(DATABASE, old.lsn, 1).await, Err(LogError::Trimmed { folded: tarn.last }));
     assert_holds(&*tarn.open(&tarn.checkpoint().await).await, &tarn.model, &mut random).await;
 }

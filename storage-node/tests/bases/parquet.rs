@@ -33,7 +33,7 @@ const SEAM: u64 = 1 << 32;
 type Cells = BTreeMap<u16, Option<Vec<u8>>>;
 
 #[derive(Clone)]
-struct Table {
+pub struct Table {
     storage: StorageId,
     layout: TableLayout,
     rows: BTreeMap<u64, Bytes>,
@@ -41,11 +41,11 @@ struct Table {
     next_column: u16,
 }
 
-struct Simulation {
-    tarn: Deployment,
+pub struct Simulation {
+    pub tarn: Deployment,
     store: Arc<Doomed>,
-    random: StdRng,
-    tables: Vec<Table>,
+    pub random: StdRng,
+    pub tables: Vec<Table>,
     /// The source of storage ids, oids and run numbers.
     counter: u64,
     _folder: TempDir,
@@ -136,7 +136,7 @@ fn kinds() -> [CellKind; 4] {
 }
 
 impl Simulation {
-    async fn start(seed: u64) -> Self {
+    pub async fn start(seed: u64) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let tarn = Deployment::start(&folder).await;
         let (store, random) = (Doomed::new(tarn.bucket.store()), StdRng::seed_from_u64(seed));
@@ -158,7 +158,7 @@ impl Simulation {
         self.counter
     }
 
-    fn new_table(&mut self, is_columnar: bool, clustering: Option<Clustering>) -> Table {
+    pub fn new_table(&mut self, is_columnar: bool, clustering: Option<Clustering>) -> Table {
         let number = self.next_number();
         let (schema, name, columns) = ("public".into(), format!("t{number}"), Vec::new());
         let layout = TableLayout { table: number as u32, schema, name, columns, is_columnar, clustering };
@@ -169,13 +169,13 @@ impl Simulation {
     }
 
     /// One commit: changes to rows in a run and in the record, then the table's layout, then the end of `retired`.
-    async fn commit(&mut self, at: usize, in_run: usize, in_record: usize, retired: Option<StorageId>) {
+    pub async fn commit(&mut self, at: usize, in_run: usize, in_record: usize, retired: Option<StorageId>) {
         let (id, mut run) = (RunId { epoch: self.tarn.epoch, sequence: self.next_number() }, RunBuilder::default());
         let table = &mut self.tables[at];
         for (key, value) in table.change_rows(in_run, &mut self.random) {
             run.push(Write { key: &key, value: value.as_deref(), command: 0, author: 0 });
         }
-        let run = Run::create(&self.tarn.bucket, DATABASE, id, run).await.unwrap();
+        let run = Run::create(&self.tarn.bucket, self.tarn.database, id, run).await.unwrap();
         let writes = table.change_rows(in_record, &mut self.random);
         let (layout_key, sealed) = (TableLayout::key(table.storage), table.layout.seal());
         let retired_key = retired.map(TableLayout::key);
@@ -188,7 +188,7 @@ impl Simulation {
         self.tarn.commit(&items.collect::<Vec<_>>()).await;
     }
 
-    async fn step(&mut self) {
+    pub async fn step(&mut self) {
         let at = self.random.random_range(0..self.tables.len());
         let (old, mut retired) = (self.tables[at].clone(), None);
         match self.random.random_range(0..40) {
@@ -206,7 +206,7 @@ impl Simulation {
     }
 
     /// Starts a fold, and kills it at some write unless it ends first.
-    async fn interrupt(&mut self) {
+    pub async fn interrupt(&mut self) {
         self.store.die_after(self.random.random_range(0..60));
         tokio::select! {
             () = self.store.died.notified() => {}
@@ -216,7 +216,7 @@ impl Simulation {
     }
 
     /// Returns the Parquet files that the base lists.
-    async fn assert_holds(&mut self, publication: &Publication, tables: &[Table]) -> BTreeSet<ObjectPath> {
+    pub async fn assert_holds(&mut self, publication: &Publication, tables: &[Table]) -> BTreeSet<ObjectPath> {
         let bucket = self.tarn.bucket.uncached();
         let bases = ColumnarBases::new(Arc::new(BaseReaders::new(bucket.clone(), 1 << 20)), bucket.clone(), 1 << 20);
         let (plain, whole) = (self.tarn.open(publication).await, bases.open(publication).await.unwrap());

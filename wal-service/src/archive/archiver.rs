@@ -90,7 +90,7 @@ fn is_part_of(state: &State, contents: &Contents, object: &[u8]) -> Result<bool,
             let bytes = object.get(extent.offset as usize..(extent.offset + extent.size_bytes) as usize);
             stored.extend(Stretch::unseal(bytes.unwrap_or_default())?.records);
         }
-        let ours = state.unarchived(database, state.archive.head(database).last).take(stored.len());
+        let ours = state.unarchived(database, state.unarchived_after(database)).take(stored.len());
         if !changed.contains(&database) || !ours.eq(&stored) {
             return Ok(false);
         }

@@ -67,7 +67,7 @@ impl ArchiveIndex {
             stream.head = head.clone();
             stream.extents.extend(extents);
             // Records go only now that the base which holds them can be found from the bucket alone.
-            stream.extents.retain(|extent| extent.last > head.folded() && head.life == Life::Live);
+            stream.extents.retain(|extent| extent.last > head.folded() && head.life <= Life::Lent);
             if head.life == Life::Erased {
                 self.streams.remove(&database);
             }

@@ -2,6 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use tarn_platform::LogUpkeep;
 
 use super::simulated_disk::Drive;
 use super::*;

@@ -3,17 +3,21 @@
 mod databases;
 mod key;
 mod password;
+mod past;
+mod quota;
 mod tenant;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tarn_format::TenantId;
+use tarn_format::{DatabaseId, TenantId};
 
 pub use databases::Databases;
 pub use key::{ApiKey, KeyScope};
 pub use password::{ScramVerifier, scram_verifier};
+pub use past::{DEFAULT_RESTORE_WINDOW_SECONDS, Former, History, MAX_RESTORE_WINDOW_SECONDS, Source};
+pub use quota::{Limit, Quota};
 pub use tenant::{Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
 
 use crate::log::LogError;
@@ -41,6 +45,22 @@ pub trait Control: Send + Sync {
     /// Creates an empty database, giving it its `id` and `oid`. This writes one record and nothing in the bucket.
     async fn create_database(&self, tenant: TenantId, database: Database) -> Result<Database, ControlError>;
 
+    /// Like [`Control::create_database`], but it starts as `source` is. Nothing is copied.
+    async fn create_branch(&self, tenant: TenantId, branch: Database, source: Source)
+    -> Result<Database, ControlError>;
+
+    /// Makes a database as `source` is, or brings a dropped one back as that. Returns the stream that it had until
+    /// now, which takes no more commits, and whose sessions the caller ends.
+    async fn restore_database(
+        &self,
+        tenant: TenantId,
+        oid: u32,
+        source: Source,
+    ) -> Result<Option<DatabaseId>, ControlError>;
+
+    /// Ends a dropped database's restore window. Once it has returned, not even the bucket alone brings it back.
+    async fn purge_database(&self, tenant: TenantId, oid: u32) -> Result<(), ControlError>;
+
     /// Applies all the changes durably, or none. Lookups show them by the time it returns.
     async fn apply(&self, tenant: TenantId, changes: Vec<Change>) -> Result<(), ControlError>;
 }
@@ -61,6 +81,14 @@ pub enum ControlError {
     DuplicateDatabase(String),
     #[error("database with OID {0} does not exist")]
     UnknownDatabase(u32),
+    #[error("database \"{0}\" does not exist")]
+    UnknownDatabaseName(String),
+    #[error("there is no dropped database \"{0}\" inside its restore window")]
+    NotDropped(String),
+    #[error("database \"{0}\" is not a branch, or its parent was dropped")]
+    NoParent(String),
+    #[error("that time is outside the restore window of database \"{0}\"")]
+    OutsideWindow(String),
     /// Nothing was changed, so running the transaction again is safe.
     #[error("\"{0}\" was changed by a concurrent transaction")]
     ConcurrentChange(String),
@@ -79,7 +107,9 @@ impl ControlError {
             Self::DuplicateTenant(_) | Self::DuplicateRole(_) => "42710",
             Self::RoleInUse { .. } => "2BP01",
             Self::DuplicateDatabase(_) => "42P04",
-            Self::UnknownDatabase(_) => "3D000",
+            Self::UnknownDatabase(_) | Self::UnknownDatabaseName(_) | Self::NotDropped(_) => "3D000",
+            Self::NoParent(_) => "55000",
+            Self::OutsideWindow(_) => "22023",
             Self::ConcurrentChange(_) => "40001",
             Self::DiskFull(_) => "53100",
             Self::Unavailable(_) => "08007",

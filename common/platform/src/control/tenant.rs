@@ -4,7 +4,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, TenantId};
 
-use super::{ApiKey, ControlError, Databases};
+use super::{ApiKey, ControlError, DEFAULT_RESTORE_WINDOW_SECONDS, Databases, Former, Limit, Quota};
 
 /// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,8 +14,13 @@ pub struct Tenant {
     /// By OID.
     pub roles: OrdMap<u32, Role>,
     pub databases: Databases,
+    /// By stream, so each database's are in order of time.
+    pub formers: OrdMap<DatabaseId, Former>,
     /// By id.
     pub keys: OrdMap<String, ApiKey>,
+    pub operator_quota: Quota,
+    /// What its superusers have set, which can only tighten the operator's.
+    pub own_quota: Quota,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +66,13 @@ pub struct Setting {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Database {
+    /// Its stream. A restore gives it another, and keeps its `oid`.
     pub id: DatabaseId,
+    /// When it got that stream, in microseconds since 1970.
+    pub since_us: i64,
+    /// The OID of the database that it was branched from, which may be gone.
+    pub parent: Option<u32>,
+    pub restore_window_seconds: u32,
     pub oid: u32,
     /// Counts the changes to this entry, so that one made from a stale copy is refused.
     pub revision: u64,
@@ -73,6 +84,7 @@ pub struct Database {
     pub settings: Vec<Setting>,
     /// `None` means PostgreSQL's default privileges.
     pub grants: Option<Vec<DatabaseGrant>>,
+    pub quota: Quota,
     pub comment: Option<String>,
 }
 
@@ -99,8 +111,10 @@ pub enum Change {
     RevokeKey {
         id: String,
     },
+    SetOperatorQuota(Vec<(Limit, Option<u64>)>),
+    SetOwnQuota(Vec<(Limit, Option<u64>)>),
     AlterDatabase(Database),
-    /// Its data is deleted later, in the background.
+    /// Its data is deleted once its restore window has passed.
     DropDatabase {
         oid: u32,
     },
@@ -108,7 +122,8 @@ pub enum Change {
 
 impl Database {
     pub fn new(name: impl Into<String>, owner: u32) -> Self {
-        Self { name: name.into(), owner, allow_connections: true, ..Self::default() }
+        let restore_window_seconds = DEFAULT_RESTORE_WINDOW_SECONDS;
+        Self { name: name.into(), owner, restore_window_seconds, allow_connections: true, ..Self::default() }
     }
 }
 
@@ -144,13 +159,27 @@ impl Tenant {
                 self.keys.remove(id);
                 Ok(())
             }
+            Change::SetOperatorQuota(edits) => {
+                self.operator_quota.edit(edits);
+                Ok(())
+            }
+            Change::SetOwnQuota(edits) => {
+                self.own_quota.edit(edits);
+                Ok(())
+            }
             Change::AlterDatabase(database) => {
                 let current = self.databases.get(&database.oid).ok_or(ControlError::UnknownDatabase(database.oid))?;
                 let revision = next_revision(current.revision, database.revision, &current.name)?;
-                self.put_database(Database { id: current.id, revision, ..database.clone() })
+                let is_window_new = current.restore_window_seconds != database.restore_window_seconds;
+                self.put_database(Database { id: current.id, revision, ..database.clone() })?;
+                if is_window_new {
+                    self.set_formers_window(database.oid, database.restore_window_seconds);
+                }
+                Ok(())
             }
             Change::DropDatabase { oid } => {
-                self.databases.remove(*oid).ok_or(ControlError::UnknownDatabase(*oid))?;
+                let dropped = self.databases.remove(*oid).ok_or(ControlError::UnknownDatabase(*oid))?;
+                self.retire(dropped);
                 self.edit_roles(|role| role.settings.extract_if(.., |set| set.in_database == Some(*oid)).count());
                 Ok(())
             }

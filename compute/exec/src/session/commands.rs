@@ -11,7 +11,7 @@ use super::set::show_columns;
 use super::settings::Scope;
 use super::statement::Statement;
 use super::transaction::{Block, within};
-use super::{ResultColumn, Session};
+use super::{ResultColumn, Session, own_statements};
 use crate::context::{Context, check_stack};
 use crate::execution::{Execution, Table};
 use crate::utility::{self, Done};
@@ -117,6 +117,7 @@ impl Session {
             NodeEnum::DoStmt(statement) => {
                 self.allowing_commits(|| routine::run_block(self, statement)).map(|()| "DO")?
             }
+            NodeEnum::String(text) => return own_statements::run(self, &text.sval, destination),
             _ => return utility::run(self, node, sql, parameters),
         };
         Ok(Done { tag: tag.into(), rows: None })
@@ -126,6 +127,7 @@ impl Session {
     pub(super) fn command_columns(&self, statement: &Statement) -> Result<Option<Rc<[ResultColumn]>>> {
         let columns = match statement.node.as_deref() {
             Some(NodeEnum::VariableShowStmt(show)) => Some(show_columns(&show.name)),
+            Some(NodeEnum::String(text)) => own_statements::columns(&text.sval)?,
             Some(NodeEnum::ExplainStmt(explained)) => Some(explain::columns(explained)),
             Some(NodeEnum::CallStmt(call)) => {
                 routine::call_columns(self, call, &mut statement.parameter_types.clone())?

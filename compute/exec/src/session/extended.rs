@@ -15,7 +15,6 @@ use super::transaction::{Block, in_failed_block};
 use super::{ResultColumn, RowLayout, Session, WireFormat};
 use crate::context::{Context, check};
 use crate::execution::Execution;
-use crate::prepare;
 use crate::spill::RowBuffer;
 use crate::utility::Done;
 
@@ -70,7 +69,7 @@ impl Session {
     }
 
     fn parse_one(&self, sql: &str) -> Result<Option<Rc<NodeEnum>>> {
-        let mut statements = prepare::parse(sql)?;
+        let mut statements = super::own_statements::parse(sql)?;
         if statements.len() > 1 {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
         }
@@ -101,6 +100,7 @@ impl Session {
             );
         }
         statement.node.iter().try_for_each(|node| self.check_accepts(node))?;
+        self.count_statement(statement.node.as_deref())?;
         match binding.portal {
             "" => _ = self.portals.remove(""),
             name => self.portals.check_free(name)?,
@@ -247,7 +247,10 @@ impl Session {
     /// Commits, unless the client has begun a block.
     pub fn sync(&self) -> Result<()> {
         match self.block() {
-            Block::None | Block::Implicit => self.commit(),
+            Block::None | Block::Implicit => {
+                self.govern_commit();
+                self.commit()
+            }
             Block::Explicit | Block::Failed => Ok(()),
         }
     }

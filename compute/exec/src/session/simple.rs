@@ -11,7 +11,7 @@ use super::literals::{self, Literals};
 use super::output::Destination;
 use super::statement::{Cached, MAX_CACHED_BYTES, Statement};
 use super::transaction::Block;
-use super::{RowLayout, Session, unlocated};
+use super::{RowLayout, Session, own_statements, unlocated};
 use crate::context::check;
 use crate::execution::Execution;
 use crate::prepare::{self, Prepared};
@@ -41,7 +41,7 @@ impl Session {
                 return self.complete_last(&done);
             }
         }
-        let statements = prepare::parse(sql)?;
+        let statements = own_statements::parse(sql)?;
         let count = statements.len();
         if count == 0 {
             self.sync()?;
@@ -70,6 +70,7 @@ impl Session {
 
     fn run_parsed(&self, node: Rc<NodeEnum>, sql: &str) -> Result<Done> {
         self.check_accepts(&node)?;
+        self.count_statement(Some(&node))?;
         if !prepare::is_plannable(&node) {
             return self.run_command(&node, sql, &[], &mut announced());
         }
@@ -92,6 +93,7 @@ impl Session {
         key.push('\0');
         key.extend(literals.iter().filter_map(|literal| char::from_u32(literal.type_oid)));
         let Some(statement) = self.cached_statement(key, text_bytes, &literals)? else { return Ok(None) };
+        self.count_statement(statement.node.as_deref())?;
         let Some(planned) = &statement.planned else {
             let node = statement.node.as_ref().expect("only commands are cached");
             return self.run_command(node, sql, &[], &mut announced()).map(Some);
@@ -127,7 +129,7 @@ impl Session {
             }
             Some(Cached::Unliftable(stamp)) if stamp == self.stamp()? => return Ok(None),
             Some(Cached::Ready(statement, _)) => statement.node.clone(),
-            Some(_) => match unless_interrupted(prepare::parse(&key[..text_bytes]))? {
+            Some(_) => match unless_interrupted(own_statements::parse(&key[..text_bytes]))? {
                 Some(mut statements) if statements.len() == 1 => {
                     statements.pop().map(|statement| Rc::new(statement.node))
                 }

@@ -16,7 +16,10 @@ pub fn connection_limit(options: &Named, name: &str) -> Result<Option<Option<u32
     }
 }
 
-fn apply_options(database: &mut Database, options: &Named) -> Result<()> {
+fn apply_options(ddl: &Ddl, database: &mut Database, options: &Named) -> Result<()> {
+    if let Some(window) = options.text("restore_window") {
+        database.restore_window_seconds = ddl.restore_window_seconds(&window)?;
+    }
     database.allow_connections = options.flag("allow_connections")?.unwrap_or(database.allow_connections);
     database.is_template = options.flag("is_template")?.unwrap_or(database.is_template);
     database.connection_limit = connection_limit(options, "connection_limit")?.unwrap_or(database.connection_limit);
@@ -81,22 +84,21 @@ impl Ddl<'_> {
             "allow_connections",
             "connection_limit",
             "is_template",
+            "restore_window",
         ])?;
         let owner = options.text("owner").map_or(Ok(self.current_role()), |name| access::role_named(self, &name))?;
         self.require_create_database("create")?;
         self.require_can_become(owner)?;
         check_locale(&options)?;
-        if let Some(template) =
-            options.text("template").filter(|name| !matches!(name.as_str(), "template0" | "template1"))
-        {
-            if self.database_named(&template).is_err() {
-                bail!(INVALID_CATALOG_NAME, "template database \"{template}\" does not exist");
-            }
-            return Err(Error::unsupported("copying a database with TEMPLATE"));
-        }
         let mut database = Database::new(&statement.dbname, owner);
-        apply_options(&mut database, &options)?;
-        self.session.create_database(database)
+        apply_options(self, &mut database, &options)?;
+        match options.text("template").filter(|name| !matches!(name.as_str(), "template0" | "template1")) {
+            Some(template) if self.database_named(&template).is_err() => {
+                bail!(INVALID_CATALOG_NAME, "template database \"{template}\" does not exist")
+            }
+            Some(template) => self.create_branch(database, self.source(&template, None)?),
+            None => self.session.create_database(database),
+        }
     }
 
     fn require_unused(&self, database: &Database) -> Result<()> {
@@ -127,9 +129,9 @@ impl Ddl<'_> {
     }
 
     pub fn alter_database(&mut self, statement: &ast::AlterDatabaseStmt) -> Result<()> {
-        let known = ["allow_connections", "connection_limit", "is_template", "tablespace"];
+        let known = ["allow_connections", "connection_limit", "is_template", "restore_window", "tablespace"];
         let mut database = self.owned_database(&statement.dbname)?;
-        apply_options(&mut database, &Named::new(&statement.options)?.allow_only(&known)?)?;
+        apply_options(self, &mut database, &Named::new(&statement.options)?.allow_only(&known)?)?;
         if !database.allow_connections && database.name == self.session.database_name() {
             bail!(INVALID_PARAMETER_VALUE, "cannot disallow connections for current database");
         }

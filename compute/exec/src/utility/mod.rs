@@ -7,6 +7,7 @@ mod aggregate;
 mod alter_column;
 mod alter_table;
 mod alter_type;
+mod branch;
 mod column;
 mod columnar;
 mod comment;
@@ -44,6 +45,7 @@ mod view;
 
 use std::borrow::Cow;
 
+pub use branch::BranchCommand;
 use ddl::Ddl;
 pub use extension::EXTENSIONS;
 pub use maintenance::{drop_temporary_objects, run_commit_actions};

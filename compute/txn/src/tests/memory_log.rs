@@ -63,7 +63,7 @@ impl Log for MemoryLog {
     async fn claim(&self, _: DatabaseId) -> Result<Claim, LogError> {
         self.status.send_modify(|status| status.epoch.counter += 1);
         let StreamStatus { epoch, publication, .. } = self.status.borrow().clone();
-        Ok(Claim { epoch, publication, last_lsn: Lsn(self.records.lock().len() as u64) })
+        Ok(Claim { epoch, publication, last_lsn: Lsn(self.records.lock().len() as u64), lineage: Default::default() })
     }
 
     fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {
