@@ -116,6 +116,21 @@ fn a_large_query_goes_to_the_engine_by_itself_and_a_small_one_does_not() {
 }
 
 #[test]
+fn subqueries_become_joins() {
+    let (_tarn, mut client) = start();
+    numbers(&mut client, 100);
+    let inner = "FROM numbers b WHERE b.n = a.n + 1 AND b.amount < extract(day FROM date '2026-01-01' + 1)";
+    for (condition, join) in [
+        (format!("EXISTS (SELECT {inner})"), "Hash Semi Join"),
+        (format!("NOT EXISTS (SELECT {inner})"), "Hash Anti Join"),
+        (format!("a.n > (SELECT sum(b.amount) {inner})"), "Hash Join"),
+    ] {
+        let plan = explain(&mut client, &format!("SELECT count(*) FROM numbers a WHERE {condition}"));
+        assert!(plan.contains(join) && !plan.contains("SubPlan"), "{plan}");
+    }
+}
+
+#[test]
 fn files_and_row_groups_are_pruned_and_columns_are_cached() {
     let (mut tarn, mut client) = start();
     client.batch_execute("CREATE TABLE tags (tag text PRIMARY KEY); INSERT INTO tags SELECT 'tag ' || 2 * n FROM generate_series(1, 99) n").unwrap();
@@ -173,6 +188,19 @@ fn a_serializable_transaction_has_read_what_the_engine_read() {
         client.batch_execute("INSERT INTO numbers (n) SELECT max(n) + 1 FROM numbers").unwrap();
     }
     assert_eq!([ask(&mut first, "COMMIT"), ask(&mut second, "COMMIT")], ["", "40001"]);
+}
+
+#[test]
+fn a_condition_never_sees_the_rows_that_a_policy_hides() {
+    let (_tarn, mut client) = start();
+    numbers(&mut client, 100);
+    let policy = "CREATE FUNCTION is_shown(n int) RETURNS bool STABLE LANGUAGE plpgsql AS 'BEGIN RETURN n = 0; END';
+        CREATE POLICY few ON numbers USING (is_shown(n)); ALTER TABLE numbers ENABLE ROW LEVEL SECURITY;
+        CREATE ROLE reader; GRANT SELECT ON numbers TO reader; SET ROLE reader";
+    client.batch_execute(policy).unwrap();
+    for failing in ["1 / (n - 7) > 0", "n * 9e131071 > 0", r"label LIKE 'c\'"] {
+        assert_eq!(ask(&mut client, &format!("SELECT count(*) FROM numbers WHERE {failing}")), "0", "{failing}");
+    }
 }
 
 #[test]

@@ -289,6 +289,7 @@ impl Generator {
             "approx_count_distinct(#t)",
             "last(#i, #d)",
             "percentile_disc(0.5) WITHIN GROUP (ORDER BY #i)",
+            "string_agg(x.t, ',' ORDER BY #d DESC, x.id)",
         ]);
         self.fill(pattern, 2)
     }
@@ -335,6 +336,9 @@ impl Generator {
                 format!("{outer} x WHERE {own} AND x.k >= (SELECT {value} FROM {inner} y WHERE {key} AND y.k < 30)")
             }
             8 => format!("(SELECT * FROM {outer} UNION ALL SELECT * FROM {inner} y WHERE {local}) x WHERE {own}"),
+            9 => format!(
+                "{outer} x WHERE {own} AND x.k IN (SELECT k FROM parted EXCEPT SELECT k FROM {inner} y WHERE {local})"
+            ),
             _ => format!("{outer} x WHERE {own}"),
         }
     }
@@ -351,7 +355,11 @@ impl Generator {
         let (keys, shown): (Vec<_>, Vec<_>) = (0..self.below(3)).map(|_| self.key()).unzip();
         if self.below(3) > 0 {
             let outputs = [shown, (0..=self.below(3)).map(|_| self.aggregate()).collect()].concat().join(", ");
-            let groups = if keys.is_empty() { "()".to_owned() } else { keys.join(", ") };
+            let groups = match self.below(5) {
+                _ if keys.is_empty() => "()".to_owned(),
+                0 => format!("CUBE ({0}) HAVING GROUPING({0}) <> 2", keys.join(", ")),
+                _ => keys.join(", "),
+            };
             return (format!("SELECT {outputs} FROM {rows} GROUP BY {groups}"), false);
         }
         let values = self.fill("#i, #n, #f, #t, #b, #o", 2);

@@ -97,7 +97,7 @@ pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], ro
 fn distinct_argument(aggregates: &[Aggregate]) -> Option<&Expr> {
     let [argument] = &aggregates.first()?.call.args[..] else { return None };
     let is_alike = |aggregate: &Aggregate| {
-        let is_unordered = matches!(name(aggregate), "count" | "sum" | "avg" | "min" | "max");
+        let is_unordered = matches!(name(aggregate), "count" | "sum" | "avg" | "min" | "max") && aggregate.order_by.is_empty();
         is_unordered && aggregate.distinct && aggregate.filter.is_none() && aggregate.call.args[0] == *argument
     };
     aggregates.iter().all(is_alike).then_some(argument)
@@ -138,6 +138,9 @@ impl<'e> Parts<'e> {
 
     /// Its result, from the parts. `None` if it is not made of such.
     fn aggregate(&mut self, aggregate: &'e Aggregate) -> Result<Option<Vector>> {
+        if !aggregate.order_by.is_empty() {
+            return Ok(None);
+        }
         let (argument, filter) = (aggregate.call.args.first(), aggregate.filter.as_ref());
         let mut value =
             argument.map_or(Ok(Vector::constant(Value::Bool(true))), |argument| self.compiler.compile(argument))?;

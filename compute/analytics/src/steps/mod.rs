@@ -90,7 +90,8 @@ impl Builder {
             Work::Aggregate { input, keys, aggregates } => {
                 let arguments =
                     aggregates.iter().flat_map(|aggregate| aggregate.call.args.iter().chain(&aggregate.filter));
-                let read = reads(keys.iter().map(|key| &key.expr).chain(arguments));
+                let order = aggregates.iter().flat_map(|aggregate| &aggregate.order_by).map(|key| &key.expr);
+                let read = reads(keys.iter().map(|key| &key.expr).chain(arguments).chain(order));
                 aggregate::build(
                     &self.build(input, read, through_items(&filters, keys)).await?,
                     keys,
@@ -108,6 +109,7 @@ impl Builder {
                 let count = count.filter(|count| count.checked_add(*skip).is_some());
                 Ok(flow.through(GlobalLimitExec::new(flow.plan.clone(), *skip, count)))
             }
+            Work::Append(inputs) if inputs.len() == 1 => self.build(&inputs[0], needed, filters).await,
             Work::Append(inputs) => {
                 let mut flows = Vec::new();
                 for input in inputs {

@@ -2,6 +2,7 @@
 //!
 //! Those cannot be merged or written out, so each group lives on one thread and all of them must fit in memory.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -10,8 +11,9 @@ use arrow::datatypes::SchemaRef;
 use datafusion_physical_plan::aggregates::group_values::new_group_values;
 use datafusion_physical_plan::aggregates::order::GroupOrdering;
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_sql::query::{Aggregate, Computed};
-use tarn_types::{Accumulator, Body, Call, Env, Result, Value};
+use tarn_sql::expr::Expr;
+use tarn_sql::query::{Aggregate, Computed, SortKey};
+use tarn_types::{Accumulator, Body, Call, Env, Result, SortedInput, Value};
 
 use crate::context::Context;
 use crate::error::from_engine;
@@ -20,7 +22,7 @@ use crate::vector::{Vector, only_where, trues};
 
 const STATE_BYTES: usize = 96;
 
-/// The input has the keys to hash, the keys to show, and for each aggregate its condition and its arguments.
+/// The input has the keys to hash, the keys to show, and for each aggregate its condition and its `operands`.
 struct Tallies {
     input: Flow,
     keys: usize,
@@ -32,6 +34,8 @@ enum State {
     Running(Box<dyn Accumulator>),
     /// The arguments of a DISTINCT aggregate, which sees them in order at the end.
     Distinct(BTreeSet<Vec<Value>>),
+    /// Rows of sort keys and then arguments.
+    Ordered(Vec<Vec<Value>>),
 }
 
 pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], rows: f64) -> Result<Flow> {
@@ -42,7 +46,7 @@ pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], ro
     for aggregate in aggregates {
         let filter = aggregate.filter.as_ref().map(|filter| compiler.compile(filter)).transpose()?;
         inputs.push(filter.clone().unwrap_or_else(|| Vector::constant(Value::Bool(true))));
-        for argument in compiler.compile_all(&aggregate.call.args)? {
+        for argument in compiler.compile_all(operands(aggregate))? {
             inputs.push(filter.clone().map_or(argument.clone(), |filter| only_where(filter, argument)));
         }
         outputs.push((aggregate.slot, compiler.form_of(aggregate.call.ty)));
@@ -54,6 +58,23 @@ pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], ro
     Flow::source(&flow.context, outputs, tallies.input.partitions(), move |partition, schema| {
         stream::once(tallies.clone().run(partition, schema)).try_flatten().boxed()
     })
+}
+
+/// What an aggregate takes from each row: its sort keys, and then its arguments unless the keys are those.
+fn operands(aggregate: &Aggregate) -> impl Iterator<Item = &Expr> {
+    aggregate.order_by.iter().map(|key| &key.expr).chain(aggregate.call.args.iter().filter(|_| !aggregate.within_group))
+}
+
+fn compare(keys: &[SortKey], left: &[Value], right: &[Value]) -> Ordering {
+    let order = |(key, (left, right)): (&SortKey, (&Value, &Value))| {
+        let is_reversed = if left.is_null() || right.is_null() { key.nulls_first } else { key.descending };
+        if is_reversed { right.cmp(left) } else { left.cmp(right) }
+    };
+    keys.iter().zip(left.iter().zip(right)).map(order).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}
+
+fn is_skipped(aggregate: &Aggregate, arguments: &[Value]) -> bool {
+    arguments.iter().any(Value::is_null) && aggregate.call.builtin().is_some_and(|function| function.strict)
 }
 
 fn call<'a>(aggregate: &'a Aggregate, context: &'a Context) -> Call<'a> {
@@ -132,6 +153,7 @@ impl Tallies {
 
     fn add_group(&self, states: &mut Vec<State>) {
         states.extend(self.aggregates.iter().map(|aggregate| match aggregate.distinct {
+            false if !aggregate.order_by.is_empty() => State::Ordered(Vec::new()),
             true => State::Distinct(BTreeSet::new()),
             false => State::Running(start(aggregate, &self.input.context)),
         }));
@@ -142,19 +164,22 @@ impl Tallies {
         let (mut position, mut bytes, mut row) = (2 * self.keys, 0, Vec::new());
         for (offset, aggregate) in self.aggregates.iter().enumerate() {
             let (call, passes) = (call(aggregate, &self.input.context), trues(input.column(position)));
-            let is_strict = aggregate.call.builtin().is_some_and(|function| function.strict);
-            let arguments = position + 1..position + 1 + aggregate.call.args.len();
+            let arguments = position + 1..position + 1 + operands(aggregate).count();
             position = arguments.end;
             let mut arguments = arguments.map(|position| self.values(input, position)).collect::<Result<Vec<_>>>()?;
             for number in passes.set_indices() {
                 row.clear();
                 row.extend(arguments.iter_mut().map(|values| std::mem::take(&mut values[number])));
                 match &mut states[groups[number] * self.aggregates.len() + offset] {
-                    _ if is_strict && row.iter().any(Value::is_null) => {}
+                    State::Running(_) if is_skipped(aggregate, &row) => {}
                     State::Running(accumulator) => {
                         let before = accumulator.heap_bytes();
                         accumulator.update(&call, &row)?;
                         bytes += accumulator.heap_bytes().saturating_sub(before);
+                    }
+                    State::Ordered(rows) => {
+                        bytes += heap_bytes(&row) + size_of::<Vec<Value>>();
+                        rows.push(row.clone());
                     }
                     State::Distinct(seen) if seen.contains(&row) => {}
                     State::Distinct(seen) => {
@@ -169,13 +194,23 @@ impl Tallies {
 
     fn finish(&self, aggregate: &Aggregate, state: State) -> Result<Value> {
         let call = call(aggregate, &self.input.context);
-        match state {
-            State::Running(accumulator) => accumulator.finish(&call),
-            State::Distinct(rows) => {
-                let mut accumulator = start(aggregate, &self.input.context);
-                rows.iter().try_for_each(|row| accumulator.update(&call, row))?;
-                accumulator.finish(&call)
-            }
+        let mut rows = match state {
+            State::Running(accumulator) => return accumulator.finish(&call),
+            State::Distinct(rows) => rows.into_iter().collect(),
+            State::Ordered(rows) => rows,
+        };
+        let (keys, compare) = (aggregate.order_by.len(), |a: &[Value], b: &[Value]| compare(&aggregate.order_by, a, b));
+        rows.sort_by(|a, b| compare(a, b));
+        if let Some(Body::OrderedSet(body)) = aggregate.call.builtin().map(|function| function.body) {
+            let direct = &aggregate.call.args[..aggregate.call.args.len() - keys];
+            let direct: Vec<Value> = direct.iter().map(|argument| argument.as_constant().cloned().into()).collect();
+            let input = SortedInput { rows: &rows, compare: &compare };
+            return if is_skipped(aggregate, &direct) { Ok(Value::Null) } else { body(&call, &direct, &input) };
         }
+        let mut accumulator = start(aggregate, &self.input.context);
+        for arguments in rows.iter().map(|row| &row[keys..]).filter(|arguments| !is_skipped(aggregate, arguments)) {
+            accumulator.update(&call, arguments)?;
+        }
+        accumulator.finish(&call)
     }
 }

@@ -59,6 +59,8 @@ pub enum Shape {
     Within(usize, Bounds),
     /// True only where a column equals one of the values, which are in its form.
     Among(usize, Arc<[Value]>),
+    /// A function of these, computed a row at a time.
+    Rowwise(Arc<[Vector]>, Arc<dyn rowwise::Apply>),
 }
 
 impl Vector {
@@ -263,6 +265,7 @@ impl<'a> Compiler<'a> {
                 compare::like(text, pattern).map(|matches| if name == "~~" { matches } else { logic::not(matches) })
             }
             ([left, right], name) => self.arithmetic(call, name, left, right),
+            ([text], "length" | "char_length" | "character_length") if text.form == Form::Text => Some(length(text.clone())),
             _ => None,
         };
         fast.or_else(|| self.by_period(call, &args))
@@ -296,6 +299,12 @@ impl<'a> Compiler<'a> {
             _ => value,
         }
     }
+}
+
+fn length(text: Vector) -> Vector {
+    text.map(Form::Count(Unit::Integer, Bounds::new(0, tarn_types::MAX_VALUE_BYTES as i128)), |array| {
+        Ok(Arc::new(Int64Array::from_unary(array.as_string_view(), |text| text.chars().count() as i64)))
+    })
 }
 
 /// Where a condition is true, and not false or NULL.

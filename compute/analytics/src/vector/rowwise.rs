@@ -8,7 +8,7 @@ use arrow::datatypes::Int64Type;
 use tarn_sql::expr::Call;
 use tarn_types::{Body, Result, Value};
 
-use super::{Compiler, Vector};
+use super::{Compiler, Input, Shape, Vector};
 use crate::error::{from_arrow, out_of_memory};
 use crate::form::Form;
 
@@ -58,25 +58,10 @@ impl Compiler<'_> {
     }
 
     pub(super) fn each_row(&self, args: Vec<Vector>, form: Form, apply: Arc<dyn Apply>) -> Vector {
-        let max_bytes = self.context.memory_bytes / BATCH_SHARE;
-        Vector::new(form, true, move |input| {
-            let mut row = constants(&args);
-            let mut varying = Vec::new();
-            for (place, arg) in args.iter().enumerate().filter(|(_, arg)| arg.as_constant().is_none()) {
-                varying.push((place, arg.form.values(&arg.evaluate(input)?)?));
-            }
-            let (mut results, mut bytes) = (Vec::with_capacity(input.rows()), 0);
-            for number in 0..input.rows() {
-                varying.iter_mut().for_each(|(place, values)| row[*place] = std::mem::take(&mut values[number]));
-                let result = apply(&row)?;
-                bytes += result.heap_bytes();
-                if bytes > max_bytes {
-                    return Err(out_of_memory());
-                }
-                results.push(result);
-            }
-            form.array(&results)
-        })
+        let (max_bytes, args) = (self.context.memory_bytes / BATCH_SHARE, Arc::<[Vector]>::from(args));
+        let shape = Shape::Rowwise(args.clone(), apply.clone());
+        let compute = move |input: &dyn Input| form.array(&results(&args, &*apply, input, max_bytes)?);
+        Vector { shape, ..Vector::new(form, true, compute) }
     }
 
     /// For a function of a count with few possible values, such as a date, that has an entry for each and for NULL.
@@ -117,6 +102,29 @@ impl Compiler<'_> {
             .map_err(from_arrow)
         }))
     }
+}
+
+/// One function's results go to the next as they are, without becoming an array.
+fn results(args: &[Vector], apply: &dyn Apply, input: &dyn Input, max_bytes: usize) -> Result<Vec<Value>> {
+    let (mut row, mut varying) = (constants(args), Vec::new());
+    for (place, arg) in args.iter().enumerate() {
+        match &arg.shape {
+            Shape::Constant(_) => {}
+            Shape::Rowwise(args, apply) => varying.push((place, results(args, &**apply, input, max_bytes)?)),
+            _ => varying.push((place, arg.form.values(&arg.evaluate(input)?)?)),
+        }
+    }
+    let (mut results, mut bytes) = (Vec::with_capacity(input.rows()), 0);
+    for number in 0..input.rows() {
+        varying.iter_mut().for_each(|(place, values)| row[*place] = std::mem::take(&mut values[number]));
+        let result = apply(&row)?;
+        bytes += result.heap_bytes();
+        if bytes > max_bytes {
+            return Err(out_of_memory());
+        }
+        results.push(result);
+    }
+    Ok(results)
 }
 
 /// A row of arguments with the constant ones in place.

@@ -2,7 +2,7 @@
 
 use tarn_sql::expr::{Call, Callee, Constant, Expr, Slot};
 use tarn_sql::plan::{HashJoin, JoinSide, Node, Op, Scan, is_fixed};
-use tarn_sql::query::{Aggregate, Computed, SortKey};
+use tarn_sql::query::{Aggregate, Computed, Grouping, SortKey};
 use tarn_types::{Comparison, Result, Type, TypeCatalog, Value, oid};
 
 use super::{Job, Join, JoinInput, Rows, Step, Table, TableColumn, Work};
@@ -59,19 +59,14 @@ impl<'p> Preparer<'_, 'p> {
             }
             Op::Project { input, items } => Work::Project { input: self.step(input)?, items: self.items(items)? },
             Op::HashJoin(join) => Work::Join(self.join(join)?),
-            Op::Aggregate { input, grouping, .. } => Work::Aggregate {
-                input: self.step(input)?,
-                keys: self.items(&grouping.keys)?,
-                aggregates: grouping
-                    .aggregates
-                    .iter()
-                    .map(|aggregate| self.aggregate(aggregate))
-                    .collect::<Result<_>>()?,
-            },
+            Op::Aggregate { input, grouping, .. } => {
+                let rows = node.rows / grouping.sets.len() as f64;
+                let sets = grouping.sets.iter().map(|set| self.grouping_set(input, grouping, set, rows));
+                Work::Append(sets.collect::<Result<_>>()?)
+            }
             Op::Sort { input, keys, bound, .. } => {
                 let counts = bound.iter().map(|count| self.count(Some(count))).collect::<Result<Vec<_>>>()?;
-                let mut key = |key: &SortKey| Ok(SortKey { expr: self.expr(&key.expr)?, ..*key });
-                let keys = keys.iter().map(&mut key).collect::<Result<_>>()?;
+                let keys = self.sort_keys(keys)?;
                 let first = counts.into_iter().reduce(|a, b| a?.checked_add(b?)).flatten();
                 Work::Sort { input: self.step(input)?, keys, first }
             }
@@ -118,10 +113,31 @@ impl<'p> Preparer<'_, 'p> {
         Ok(Join { left, right, condition, output: join.output })
     }
 
+    /// Each set reads the input again. The keys that it omits are missing from its rows, and so NULL.
+    fn grouping_set(&mut self, input: &'p Node, grouping: &Grouping, set: &[usize], rows: f64) -> Result<Step> {
+        let keys = grouping.keys.iter().enumerate().filter(|(number, _)| set.contains(number));
+        let keys = self.items(&keys.map(|(_, key)| key.clone()).collect::<Vec<_>>())?;
+        let aggregates =
+            grouping.aggregates.iter().map(|aggregate| self.aggregate(aggregate)).collect::<Result<_>>()?;
+        let input =
+            Step { work: Box::new(Work::Aggregate { input: self.step(input)?, keys, aggregates }), rows, meter: None };
+        let mask = |(slot, asked): &(Slot, Vec<usize>)| Computed {
+            slot: *slot,
+            expr: Expr::integer(asked.iter().fold(0, |mask, key| mask << 1 | i32::from(!set.contains(key)))),
+        };
+        let work = Box::new(Work::Project { input, items: grouping.masks.iter().map(mask).collect() });
+        Ok(Step { work, rows, meter: None })
+    }
+
+    fn sort_keys(&mut self, keys: &[SortKey]) -> Result<Vec<SortKey>> {
+        keys.iter().map(|key| Ok(SortKey { expr: self.expr(&key.expr)?, ..*key })).collect()
+    }
+
     fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Aggregate> {
         Ok(Aggregate {
             call: Call { args: self.exprs(&aggregate.call.args)?, ..aggregate.call.clone() },
             filter: aggregate.filter.as_ref().map(|filter| self.expr(filter)).transpose()?,
+            order_by: self.sort_keys(&aggregate.order_by)?,
             ..aggregate.clone()
         })
     }

@@ -94,6 +94,10 @@ impl Describer<'_> {
         let mut step = match &*node.op {
             Op::Project { .. } | Op::Prune { .. } => return Ok(inputs.remove(0)),
             Op::Filter { condition, .. } => {
+                // Among the engine's details, it would seem to be the engine's work.
+                if inputs[0].kind == "Columnar" {
+                    inputs = vec![Step { kind: "Result", heading: "Result".into(), inputs, ..Step::default() }];
+                }
                 inputs[0].details.push(("Filter", self.show(condition)));
                 inputs.remove(0)
             }

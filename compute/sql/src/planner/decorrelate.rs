@@ -210,29 +210,34 @@ fn has_subquery(expr: &Expr) -> bool {
 
 /// Whether an expression may be computed for rows that the query as written would never have looked at.
 pub(super) fn is_harmless(expr: &Expr) -> bool {
-    let is_unbounded = |ty: Type| ty.oid == oid::NUMERIC;
     let is_widening = |from: Type, to: Type| {
         matches!(from.oid, oid::INT2 | oid::INT4 | oid::INT8)
             && matches!(to.oid, oid::INT8 | oid::NUMERIC | oid::FLOAT8)
     };
-    !expr.contains(&mut |part| match part {
+    // It is computed once, before any row is read.
+    if !expr.contains(&mut |part| {
+        matches!(part, Expr::Column(..) | Expr::Operand(_) | Expr::Subquery(_) | Expr::Subplan { .. })
+    }) {
+        return true;
+    }
+    let mut is_safe = match expr {
         Expr::Call(call) | Expr::Quantified { call, .. } => {
             match call.builtin().map(|function| function.0.name.as_str()) {
-                Some("+" | "-" | "*") => !is_unbounded(call.ty),
-                Some("~~" | "!~~") => call.args[1].as_constant().is_none(),
-                Some(name) => Comparison::named(name).is_none(),
-                None => true,
+                Some("+" | "-" | "*") => call.ty.oid == oid::NUMERIC,
+                Some("~~" | "!~~") => call.args[1].as_constant().is_some(),
+                name => name.and_then(Comparison::named).is_some(),
             }
         }
         Expr::Cast(cast) => match cast.method {
-            CastMethod::Relabel => false,
-            CastMethod::Function(_) => !is_widening(cast.input.ty(), cast.ty),
-            _ => true,
+            CastMethod::Function(_) => is_widening(cast.input.ty(), cast.ty),
+            _ => cast.method == CastMethod::Relabel,
         },
-        Expr::Const(_) | Expr::Column(..) | Expr::Param(..) | Expr::Operand(_) | Expr::Test(..) => false,
-        Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Case(_) | Expr::Coalesce(..) => false,
-        _ => true,
-    })
+        Expr::Column(..) | Expr::Operand(_) | Expr::Test(..) | Expr::Collate(..) => true,
+        Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::Case(_) | Expr::Coalesce(..) => true,
+        _ => false,
+    };
+    expr.each_child(&mut |child| is_safe = is_safe && is_harmless(child));
+    is_safe
 }
 
 /// What `(a AND b) OR (c AND d)` requires of one table alone, such as `a OR c`.

@@ -144,7 +144,8 @@ impl Planner<'_> {
             let applying = optional.as_mut().unwrap_or(&mut conditions);
             let mut local: Vec<Expr> = applying.extract_if(.., |expr| is_local(expr)).collect();
             if self.state.for_columns {
-                local.extend(applying.iter().filter_map(|condition| implied_by(condition, &is_local)));
+                let is_own = |expr: &Expr| is_local(expr) && !self.is_volatile(expr);
+                local.extend(applying.iter().filter_map(|condition| implied_by(condition, &is_own)));
             }
             let output = match &part {
                 Part::Source(source) => self.state.join_outputs.get(&source.row).copied(),

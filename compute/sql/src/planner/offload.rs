@@ -6,7 +6,6 @@
 
 use tarn_types::{Body, Type, TypeCatalog, TypeKind, Volatility, builtin_type, oid};
 
-use super::decorrelate::is_harmless;
 use super::properties::conjuncts;
 use super::{Executor, Planner};
 use crate::builtin::Builtin;
@@ -21,6 +20,8 @@ const STARTUP_COST: f64 = 3000.0;
 /// For each row that the engine hands back.
 const TRANSFER_COST: f64 = 0.3;
 const MAX_FED_ROWS: f64 = 500_000.0;
+/// The engine reads the input once for each.
+const MAX_GROUPING_SETS: usize = 16;
 /// The engine recurses over a plan on ordinary stacks.
 const MAX_DEPTH: usize = 100;
 
@@ -40,8 +41,8 @@ impl Planner<'_> {
         }
         let (mut first, mut rest) = (Vec::new(), Vec::new());
         for term in conjuncts(Some(condition.take())) {
-            // A later term may count on an earlier one to keep it from failing.
-            let goes_first = self.is_portable(&term, 0) && (rest.is_empty() || is_harmless(&term));
+            // An earlier term may be there to keep a later one from failing, or a policy that hides rows from it.
+            let goes_first = self.is_portable(&term, 0) && (rest.is_empty() || self.only_compares(&term));
             if goes_first { first.push(term) } else { rest.push(term) }
         }
         *condition = Expr::all(rest).expect("some term is not portable");
@@ -49,6 +50,18 @@ impl Planner<'_> {
             let (rows, cost) = ((node.rows * input.rows).sqrt(), input.cost);
             *input = Node::new(Op::Filter { input: input.take(), condition }, rows, cost);
         }
+    }
+
+    /// Whether an expression can fail on no row, and so tells nothing of one.
+    fn only_compares(&self, expr: &Expr) -> bool {
+        let mut is_comparison = match expr {
+            _ if is_fixed(expr, &self.state.subplans) => return true,
+            Expr::Call(call) | Expr::Quantified { call, .. } => call.comparison().is_some(),
+            Expr::Cast(cast) => cast.method == CastMethod::Relabel,
+            _ => matches!(expr, Expr::Column(..) | Expr::Test(..) | Expr::And(_) | Expr::Or(_) | Expr::Not(_)),
+        };
+        expr.each_child(&mut |child| is_comparison = is_comparison && self.only_compares(child));
+        is_comparison
     }
 
     fn mark(&self, node: &mut Node) {
@@ -98,8 +111,7 @@ impl Planner<'_> {
             Op::Sort { keys, presorted: 0, .. } => self.are_portable(keys.iter().map(|key| &key.expr)),
             Op::Limit { ties, .. } => ties.is_empty(),
             Op::Aggregate { grouping, .. } => {
-                matches!(&grouping.sets[..], [set] if set.len() == grouping.keys.len())
-                    && grouping.masks.is_empty()
+                grouping.sets.len() <= MAX_GROUPING_SETS
                     && self.are_portable(grouping.keys.iter().map(|key| &key.expr))
                     && grouping.aggregates.iter().all(|aggregate| self.is_portable_aggregate(aggregate))
             }
@@ -121,10 +133,17 @@ impl Planner<'_> {
     }
 
     fn is_portable_aggregate(&self, aggregate: &Aggregate) -> bool {
-        aggregate.call.builtin().is_some_and(|function| matches!(function.body, Body::Aggregate(_)))
-            && aggregate.order_by.is_empty()
+        let (arguments, keys) = (&aggregate.call.args, aggregate.order_by.iter().map(|key| &key.expr));
+        let has_body = match aggregate.call.builtin().map(|function| function.body) {
+            Some(Body::Aggregate(_)) => true,
+            Some(Body::OrderedSet(_)) => {
+                arguments[..arguments.len() - keys.len()].iter().all(|direct| is_fixed(direct, &self.state.subplans))
+            }
+            _ => false,
+        };
+        has_body
             && self.has_plain_types(&aggregate.call)
-            && self.are_portable(aggregate.call.args.iter().chain(&aggregate.filter))
+            && self.are_portable(arguments.iter().chain(keys).chain(&aggregate.filter))
     }
 
     /// Whether the engine can compute an expression on its own threads, which have no session.
@@ -185,7 +204,8 @@ fn is_gate(node: &Node) -> bool {
 
 /// About what it costs to run a plan, with its subqueries, as far as its rows are wanted.
 pub(super) fn work(plan: &Plan) -> f64 {
-    let once = plan.subplans.iter().filter(|subplan| subplan.depends_on.is_empty()).map(|subplan| &subplan.root);
+    // A correlated subquery counts here too: its cost for each row leaves out the hash tables that it builds once.
+    let once = plan.subplans.iter().map(|subplan| &subplan.root);
     let roots = once.chain(plan.ctes.iter().map(|cte| &cte.root)).chain([&plan.root]);
     roots.map(|root| node_work(root, &plan.subplans)).sum()
 }
@@ -202,7 +222,7 @@ fn node_work(node: &Node, subplans: &[Subplan]) -> f64 {
         cost
     };
     let own = match &*node.op {
-        Op::Columnar { .. } => return node.cost,
+        Op::Columnar { input, .. } => return node.cost + fed_work(input, subplans),
         Op::Limit { input, .. } if is_streamed(input) => return node_work(input, subplans) * node.rows / input.rows,
         Op::Filter { input, condition } => input.rows * for_each_row(condition),
         Op::Project { input, items } => input.rows * items.iter().map(|item| for_each_row(&item.expr)).sum::<f64>(),
@@ -211,6 +231,13 @@ fn node_work(node: &Node, subplans: &[Subplan]) -> f64 {
     let inputs = node.inputs().into_iter();
     let (cost, work) = inputs.fold((0.0, 0.0), |sum, input| (sum.0 + input.cost, sum.1 + node_work(input, subplans)));
     own + (node.cost - cost).max(0.0) + work
+}
+
+fn fed_work(node: &Node, subplans: &[Subplan]) -> f64 {
+    match &*node.op {
+        Op::Feed { input, .. } => node_work(input, subplans),
+        _ => node.inputs().into_iter().map(|input| fed_work(input, subplans)).sum(),
+    }
 }
 
 /// Whether a node's first rows come before it has done most of its work.

@@ -62,8 +62,10 @@ impl Planner<'_> {
     }
 
     pub(super) fn set_input(&mut self, input: SetInput, slots: &[Slot]) -> Result<Node> {
-        let items = slots.iter().zip(input.values).map(|(slot, expr)| Computed { slot: *slot, expr }).collect();
-        Ok(project(self.query(input.query)?, items))
+        let items: Vec<_> = slots.iter().zip(input.values).map(|(slot, expr)| Computed { slot: *slot, expr }).collect();
+        let node = self.query(input.query)?;
+        self.inherit_origins(&items);
+        Ok(project(node, items))
     }
 
     fn set_operation(&mut self, operation: SetOperation, columns: &[Output]) -> Result<Node> {
@@ -71,15 +73,17 @@ impl Planner<'_> {
         let slots: Vec<Slot> = columns.iter().map(|column| column.slot).collect();
         let (left, right) = (self.set_input(left, &slots)?, self.set_input(right, &slots)?);
         let (left_rows, both_rows, cost) = (left.rows, left.rows + right.rows, left.cost + right.cost);
+        let keys = || columns.iter().map(|column| Computed { slot: column.slot, expr: column.expr() }).collect();
         if operator != SetOperator::Union {
+            // The row executor then has fewer rows to compare.
+            let is_reduced = self.state.for_columns && !all;
+            let [left, right] =
+                [left, right].map(|input| if is_reduced { self.distinct(input, keys()) } else { input });
+            let cost = if is_reduced { left.cost + right.cost + left.rows + right.rows - both_rows } else { cost };
             return Ok(Node::new(Op::SetOperation { operator, all, left, right, slots }, left_rows, cost + both_rows));
         }
         let both = Node::new(Op::Append { inputs: vec![left, right] }, both_rows, cost);
-        Ok(if all {
-            both
-        } else {
-            self.distinct(both, columns.iter().map(|c| Computed { slot: c.slot, expr: c.expr() }).collect())
-        })
+        Ok(if all { both } else { self.distinct(both, keys()) })
     }
 
     fn select(&mut self, select: Select, order_by: &[SortKey], bound: &[Expr]) -> Result<Node> {
