@@ -4,7 +4,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versioned, key};
-use tarn_platform::control::{ApiKey, Database, Former, Role, Tenant};
+use tarn_platform::control::{ApiKey, Database, Former, Quota, Role, Tenant};
 
 use crate::audit::AuditEvent;
 
@@ -15,6 +15,8 @@ pub(crate) enum Entry {
         id: TenantId,
         name: String,
         next_oid: u32,
+        operator_quota: Quota,
+        own_quota: Quota,
     },
     Role(TenantId, Role),
     Database(TenantId, Database),
@@ -76,7 +78,8 @@ pub(crate) struct Edits {
 
 impl Edits {
     pub(crate) fn between(before: &Tenant, after: &Tenant, next_oid: u32, counters: Counters) -> Self {
-        let header = Entry::Tenant { id: after.id, name: after.name.clone(), next_oid };
+        let Tenant { id, operator_quota, own_quota, .. } = *after;
+        let header = Entry::Tenant { id, name: after.name.clone(), next_oid, operator_quota, own_quota };
         let mut edits = Self { puts: vec![Entry::Counters(counters), header], deletes: Vec::new() };
         edits.compare(&before.roles, &after.roles, |role| Entry::Role(after.id, role));
         edits.compare(&before.databases, &after.databases, |database| Entry::Database(after.id, database));

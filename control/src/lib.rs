@@ -66,9 +66,10 @@ impl ControlService {
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
-                Entry::Tenant { id, name, next_oid } => {
+                Entry::Tenant { id, name, next_oid, operator_quota, own_quota } => {
                     let tenant = loaded.entry(id).or_default();
                     (tenant.id, tenant.name) = (id, name);
+                    (tenant.operator_quota, tenant.own_quota) = (operator_quota, own_quota);
                     writer.next_oids.insert(id, next_oid);
                 }
                 Entry::Role(id, role) => drop(loaded.entry(id).or_default().roles.insert(role.oid, role)),

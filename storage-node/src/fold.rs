@@ -129,6 +129,11 @@ impl Folder {
         let name = CheckpointName { generation: generation.next(), lsn: self.position.lsn };
         let options = CheckpointOptions { name: Some(name.to_string()), ..CheckpointOptions::default() };
         let checkpoint = self.db.create_checkpoint(CheckpointScope::All, &options).await?;
+        let manifest = self.db.manifest();
+        if std::mem::take(&mut self.has_retired) {
+            self.retired.measure(&manifest, &self.node.bucket, self.database).await?;
+        }
+        let sorted_bytes: u64 = manifest.all_sst_views().map(|view| view.estimate_size()).sum();
         let publication = Publication {
             database: self.database,
             generation: name.generation,
@@ -136,7 +141,7 @@ impl Folder {
             commit_time_us: self.position.commit_time_us,
             incarnation: progress.incarnation,
             checkpoint: checkpoint.id,
-            size_bytes: self.db.manifest().all_sst_views().map(|view| view.estimate_size()).sum(),
+            size_bytes: sorted_bytes.saturating_sub(self.retired.dead_bytes(&manifest)) + self.tables.parquet_bytes(),
         };
         write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id).await?;
         self.tables.announce(&fold, published).await?;
@@ -146,9 +151,6 @@ impl Folder {
         }
         self.node.log.publish(self.database, publication).await?;
         metrics::BASES_PUBLISHED.add(1);
-        if std::mem::take(&mut self.has_retired) {
-            self.retired.measure(&self.db.manifest(), &self.node.bucket, self.database).await?;
-        }
         Ok(())
     }
 

@@ -11,6 +11,7 @@ mod management;
 mod outages;
 mod programs;
 mod protocol;
+mod quotas;
 mod random_sql;
 mod restarts;
 mod scripts;

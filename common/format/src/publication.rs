@@ -18,6 +18,6 @@ pub struct Publication {
     pub incarnation: u64,
     /// The SlateDB checkpoint, which also names the wake object.
     pub checkpoint: Uuid,
-    /// The size of the sorted files it lists.
+    /// The size of the sorted files and the Parquet that it lists, less what is known to be dead in them.
     pub size_bytes: u64,
 }

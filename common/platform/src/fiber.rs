@@ -22,6 +22,8 @@ use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use futures::task::AtomicWaker;
 
+use crate::memory::Allowance;
+
 /// Address space of one stack. Only the pages that get touched cost memory.
 const STACK_BYTES: usize = 32 << 20;
 /// Depth at which [`check_stack`] refuses. The rest is for recursion that cannot fail, such as dropping a deep tree.
@@ -57,6 +59,7 @@ pub fn run<T: 'static>(interrupt: Arc<Interrupt>, body: impl FnOnce() -> T + 'st
             waker: Cell::new(waker),
             interrupt,
             deadline: Cell::new(None),
+            allowance: RefCell::new(None),
             slice_start: Cell::new(None),
             stack_base,
             went_deep: Cell::new(false),
@@ -127,6 +130,7 @@ struct Frame {
     waker: Cell<*const Waker>,
     interrupt: Arc<Interrupt>,
     deadline: Cell<Option<Instant>>,
+    allowance: RefCell<Option<Arc<Allowance>>>,
     slice_start: Cell<Option<Instant>>,
     stack_base: usize,
     went_deep: Cell<bool>,
@@ -275,6 +279,15 @@ pub fn check_now() -> Result<(), Interrupted> {
 /// Sets when the current fiber's statement runs out of time.
 pub fn set_deadline(deadline: Option<Instant>) {
     Frame::with(|frame| frame.map(|frame| frame.deadline.set(deadline)));
+}
+
+/// Sets what the current fiber's reservations of memory draw on.
+pub fn set_allowance(allowance: Option<Arc<Allowance>>) {
+    Frame::with(|frame| frame.map(|frame| frame.allowance.replace(allowance)));
+}
+
+pub fn allowance() -> Option<Arc<Allowance>> {
+    Frame::with(|frame| frame?.allowance.borrow().clone())
 }
 
 /// Call once per level of any recursion whose depth the input decides.

@@ -9,6 +9,7 @@ pub mod fiber;
 pub mod history;
 pub mod layout;
 pub mod log;
+pub mod memory;
 pub mod metrics;
 pub mod run;
 pub mod runtime;

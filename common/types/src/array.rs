@@ -40,6 +40,11 @@ impl Array {
     /// As many elements as fit in the largest value.
     pub const MAX_ELEMENTS: usize = crate::MAX_VALUE_BYTES / size_of::<Value>();
 
+    /// Refuses an array of this size before it is allocated.
+    pub(crate) fn check_size(bytes: usize) -> Result<()> {
+        if bytes > crate::MAX_VALUE_BYTES { Err(Self::too_large()) } else { crate::error::check_size(bytes) }
+    }
+
     pub fn from_vec(elements: Vec<Value>) -> Array {
         Array::starting_at(1, elements)
     }

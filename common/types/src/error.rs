@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 
 use crate::sqlstate::{self, SqlState};
 
@@ -115,8 +116,14 @@ pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > crate::MAX_VALUE_BYTES {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large");
     }
-    Ok(())
+    if bytes >= LARGE_VALUE_BYTES { SIZE_GUARD.get().map_or(Ok(()), |guard| guard(bytes)) } else { Ok(()) }
 }
+
+/// From this size on, a single value counts against a quota of memory.
+pub const LARGE_VALUE_BYTES: usize = 256 << 10;
+
+/// Gets the size of a large result that is about to be made, and may refuse it.
+pub static SIZE_GUARD: OnceLock<fn(usize) -> Result<()>> = OnceLock::new();
 
 impl Deref for Error {
     type Target = ErrorFields;

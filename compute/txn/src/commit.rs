@@ -13,6 +13,7 @@ use tarn_platform::log::{Append, LogError};
 
 use crate::counters::{push_limit, row_ids_key};
 use crate::sequence::{push_state, sequence_key};
+use crate::size::Unfolded;
 use crate::snapshot::Snapshot;
 use crate::span::Span;
 use crate::transaction::State;
@@ -83,6 +84,7 @@ pub(crate) struct Tail {
     pub epoch: Epoch,
     pub lsn: Lsn,
     commit_time_us: i64,
+    pub unfolded: Unfolded,
 }
 
 impl Tail {
@@ -130,10 +132,11 @@ impl Database {
             snapshot.check()?;
         }
         self.counters.cover(&mut record);
-        let mut has_runs = false;
+        let (mut has_runs, mut run_bytes) = (false, 0);
         for (storage, writes) in writes.logged() {
             writes.row_ids.iter().for_each(|counter| counter.cover(&mut record));
             has_runs |= !writes.runs.is_empty();
+            run_bytes += writes.runs.iter().map(|own| own.run.size_bytes()).sum::<u64>();
             if writes.created.is_some() {
                 self.committed.note_empty(storage);
             }
@@ -145,6 +148,7 @@ impl Database {
         let durable = self.environment.log.append(append);
         let runs = writes.logged().flat_map(|(_, writes)| &writes.runs).map(|own| own.run.clone());
         self.committed.install(lsn, &record, runs);
+        tail.unfolded.add(lsn, record.bytes().len() as u64 + run_bytes, self);
         if has_events {
             self.events.expect(lsn, record);
         }

@@ -18,6 +18,7 @@ mod lock;
 mod maintenance;
 mod runs;
 mod sequence;
+mod size;
 mod sleep;
 mod snapshot;
 mod span;

@@ -40,6 +40,10 @@ pub(crate) struct OpenRun {
 }
 
 impl OpenRun {
+    pub fn size_bytes(&self) -> u64 {
+        self.run.index.extent(0..self.run.index.block_count()).end
+    }
+
     pub fn new(run: Run, environment: &Arc<Environment>) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {

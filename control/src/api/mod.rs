@@ -9,6 +9,7 @@ mod databases;
 mod keys;
 mod nodes;
 mod page;
+mod quota;
 mod roles;
 mod tenants;
 
@@ -47,6 +48,8 @@ impl Management {
             .route("GET /v1/tenants", "List the tenants", tenants::list)
             .route("GET /v1/tenants/{tenant}", "Show a tenant", tenants::show)
             .route("DELETE /v1/tenants/{tenant}", "Erase a tenant and all its databases", tenants::delete)
+            .route("GET /v1/tenants/{tenant}/quota", "Show the limits that the operator has set", quota::show)
+            .route("PUT /v1/tenants/{tenant}/quota", "Set or lift limits", quota::change)
             .route("POST /v1/tenants/{tenant}/databases", "Create a database", databases::create)
             .route("GET /v1/tenants/{tenant}/databases", "List the databases", databases::list)
             .route("GET /v1/tenants/{tenant}/databases/{database}", "Show a database", databases::show)

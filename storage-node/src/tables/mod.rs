@@ -77,6 +77,10 @@ impl Tables {
         self.tables.values().any(Table::has_parquet)
     }
 
+    pub(crate) fn parquet_bytes(&self) -> u64 {
+        self.tables.values().map(|table| table.header.parquet_bytes).sum()
+    }
+
     /// The layouts that a record writes. One that it deletes stays in force until the storage is retired.
     pub(crate) fn layouts(record: &Record) -> Result<Vec<(StorageId, TableLayout)>, FormatError> {
         let layouts = record.items().filter_map(|item| match item {

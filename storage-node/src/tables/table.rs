@@ -25,6 +25,8 @@ pub(super) struct Header {
     /// The files or the layout have changed since they were last readied for a base.
     is_unready: bool,
     pub iceberg: Option<Version>,
+    /// The share of its Parquet files that live rows take.
+    pub parquet_bytes: u64,
 }
 
 impl Versioned for Header {
@@ -99,7 +101,8 @@ impl Table {
         {
             ids.extend(key::row_id(&row.key).map(|row| row.0));
         }
-        let header = Header { storage, layout: layout.into(), few_rows: Some(ids), is_unready: false, iceberg: None };
+        let (layout, few_rows) = (layout.into(), Some(ids));
+        let header = Header { storage, layout, few_rows, is_unready: false, iceberg: None, parquet_bytes: 0 };
         let mut table = Self { stored_header: None, is_touched: true, ..Self::stored(header) };
         if needs_parquet || table.has_outgrown(fold) {
             table.convert(fold).await?;
@@ -219,6 +222,10 @@ impl Table {
 
         if let Some(ids) = &mut self.header.few_rows {
             ids.optimize();
+        }
+        if self.is_loaded {
+            let live_bytes = |file: &Arc<DataFile>| file.size_bytes * file.live_rows() / file.rows.len().max(1);
+            self.header.parquet_bytes = self.files.iter().map(live_bytes).sum();
         }
         let stored = self.stored_header.replace(self.header.clone());
         if stored.as_ref() != Some(&self.header) {

@@ -4,6 +4,7 @@ mod databases;
 mod key;
 mod password;
 mod past;
+mod quota;
 mod tenant;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use databases::Databases;
 pub use key::{ApiKey, KeyScope};
 pub use password::{ScramVerifier, scram_verifier};
 pub use past::{DEFAULT_RESTORE_WINDOW_SECONDS, Former, History, MAX_RESTORE_WINDOW_SECONDS, Source};
+pub use quota::{Limit, Quota};
 pub use tenant::{Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
 
 use crate::log::LogError;

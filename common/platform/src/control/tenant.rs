@@ -4,7 +4,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, TenantId};
 
-use super::{ApiKey, ControlError, DEFAULT_RESTORE_WINDOW_SECONDS, Databases, Former};
+use super::{ApiKey, ControlError, DEFAULT_RESTORE_WINDOW_SECONDS, Databases, Former, Limit, Quota};
 
 /// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +18,9 @@ pub struct Tenant {
     pub formers: OrdMap<DatabaseId, Former>,
     /// By id.
     pub keys: OrdMap<String, ApiKey>,
+    pub operator_quota: Quota,
+    /// What its superusers have set, which can only tighten the operator's.
+    pub own_quota: Quota,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +84,7 @@ pub struct Database {
     pub settings: Vec<Setting>,
     /// `None` means PostgreSQL's default privileges.
     pub grants: Option<Vec<DatabaseGrant>>,
+    pub quota: Quota,
     pub comment: Option<String>,
 }
 
@@ -107,6 +111,8 @@ pub enum Change {
     RevokeKey {
         id: String,
     },
+    SetOperatorQuota(Vec<(Limit, Option<u64>)>),
+    SetOwnQuota(Vec<(Limit, Option<u64>)>),
     AlterDatabase(Database),
     /// Its data is deleted once its restore window has passed.
     DropDatabase {
@@ -151,6 +157,14 @@ impl Tenant {
             }
             Change::RevokeKey { id } => {
                 self.keys.remove(id);
+                Ok(())
+            }
+            Change::SetOperatorQuota(edits) => {
+                self.operator_quota.edit(edits);
+                Ok(())
+            }
+            Change::SetOwnQuota(edits) => {
+                self.own_quota.edit(edits);
                 Ok(())
             }
             Change::AlterDatabase(database) => {

@@ -117,7 +117,7 @@ fn fill(_: &Call, args: &[Value]) -> Result<Value> {
     let dimensions: Vec<_> =
         lowers.into_iter().zip(lengths).map(|(lower, length)| Dimension { lower, length }).collect();
     let count = Array::count(&dimensions)?;
-    check_size(count.saturating_mul(args[0].heap_bytes())).map_err(|_| Array::too_large())?;
+    Array::check_size(count.saturating_mul(size_of::<Value>().max(args[0].heap_bytes())))?;
     Array::new(dimensions, vec![args[0].clone(); count]).map(Value::from)
 }
 

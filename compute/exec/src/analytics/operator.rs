@@ -1,5 +1,7 @@
 //! Runs part of a plan in the columnar engine, or else row by row.
 
+use tarn_platform::fiber;
+use tarn_platform::memory::Reservation;
 use tarn_sql::expr::Slot;
 use tarn_sql::plan::Node;
 use tarn_sql::planner::{Executor, Planning};
@@ -10,6 +12,11 @@ use crate::context::{Context, check};
 use crate::eval::Frame;
 use crate::operators::{self, Boxed, Operator};
 
+/// Under a quota, a job's budget is at most this share of the room that is left.
+const ROOM_SHARE: usize = 2;
+/// With less, the row executor does the work.
+const MIN_JOB_BYTES: usize = 8 << 20;
+
 pub(crate) struct Offloaded<'p> {
     input: &'p Node,
     slots: &'p [Slot],
@@ -17,6 +24,8 @@ pub(crate) struct Offloaded<'p> {
     source: Option<Source<'p>>,
     values: std::vec::IntoIter<Value>,
     rows_left: usize,
+    /// The whole budget of the running job.
+    memory: Reservation,
 }
 
 enum Source<'p> {
@@ -26,22 +35,35 @@ enum Source<'p> {
 
 impl<'p> Offloaded<'p> {
     pub fn new(input: &'p Node, slots: &'p [Slot]) -> Self {
-        Self { input, slots, source: None, values: Vec::new().into_iter(), rows_left: 0 }
+        Self {
+            input,
+            slots,
+            source: None,
+            values: Vec::new().into_iter(),
+            rows_left: 0,
+            memory: Reservation::default(),
+        }
     }
 
     /// Starts the engine and waits for its first rows. `None` if the row executor must do the work.
     fn start_engine(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<Option<Box<dyn Results>>> {
         let Some(engine) = cx.session.node().analytics() else { return Ok(None) };
-        let job = match prepare::job(self.input, self.slots, cx, frame) {
+        let Some(memory) = reserve_budget(cx) else { return Ok(None) };
+        let is_rationed = memory.bytes() < cx.session.query_memory_bytes();
+        let job = match prepare::job(self.input, self.slots, memory.bytes(), cx, frame) {
             Ok(Some(job)) => job,
             Err(error) if !depends_on_rows(&error) => return Err(error),
             _ => return Ok(None),
         };
         let Some(mut results) = engine.start(job, frame.view())? else { return Ok(None) };
+        let may_fall_back = is_rationed || cx.executor() == Executor::Auto;
         match self.fetch(&mut *results, frame) {
             // The row executor can spill every join and aggregate, however slowly.
-            Err(error) if error.state == sqlstate::OUT_OF_MEMORY && cx.executor() == Executor::Auto => Ok(None),
-            outcome => outcome.map(|_| Some(results)),
+            Err(error) if error.state == sqlstate::OUT_OF_MEMORY && may_fall_back => Ok(None),
+            outcome => {
+                self.memory = memory;
+                outcome.map(|_| Some(results))
+            }
         }
     }
 
@@ -54,6 +76,22 @@ impl<'p> Offloaded<'p> {
     }
 }
 
+/// `None` if a quota leaves too little.
+fn reserve_budget(cx: &Context) -> Option<Reservation> {
+    let wanted_bytes = cx.session.query_memory_bytes();
+    let share_bytes = fiber::allowance().and_then(|allowance| Some(allowance.room()?.0 / ROOM_SHARE));
+    let bytes = wanted_bytes.min(share_bytes.unwrap_or(usize::MAX));
+    (bytes >= wanted_bytes.min(MIN_JOB_BYTES)).then(|| Reservation::of(bytes).ok()).flatten()
+}
+
+/// The engine blames its budget, which under a quota the user cannot raise.
+#[cold]
+fn blame_quota(error: Error, budget: &Reservation, cx: &Context) -> Error {
+    let is_rationed = error.state == sqlstate::OUT_OF_MEMORY && budget.bytes() < cx.session.query_memory_bytes();
+    let refusal = fiber::allowance().filter(|_| is_rationed).and_then(|allowance| Some(allowance.room()?.1.clone()));
+    refusal.map_or(error, crate::session::exhausted)
+}
+
 /// A job's constants are computed before its rows. Whether one that fails is ever needed, only the rows can tell.
 fn depends_on_rows(error: &Error) -> bool {
     ["21", "22", "23", "P0"].iter().any(|class| error.state.as_str().starts_with(class))
@@ -61,7 +99,7 @@ fn depends_on_rows(error: &Error) -> bool {
 
 impl<'p> Operator<'p> for Offloaded<'p> {
     fn start(&mut self, _: &Context, _: &mut Frame<'p>) -> Result<()> {
-        (self.source, self.rows_left) = (None, 0);
+        (self.source, self.rows_left, self.memory) = (None, 0, Reservation::default());
         Ok(())
     }
 
@@ -75,7 +113,8 @@ impl<'p> Operator<'p> for Offloaded<'p> {
                     return found;
                 }
                 Some(Source::Engine(mut results)) => {
-                    let has_more = self.fetch(&mut *results, frame)?;
+                    let fetched = self.fetch(&mut *results, frame);
+                    let has_more = fetched.map_err(|error| blame_quota(error, &self.memory, cx))?;
                     (Source::Engine(results), has_more)
                 }
                 None => match self.start_engine(cx, frame)? {
@@ -89,6 +128,7 @@ impl<'p> Operator<'p> for Offloaded<'p> {
                 },
             };
             if !has_more {
+                self.memory = Reservation::default();
                 return Ok(false);
             }
             self.source = Some(source);

@@ -15,8 +15,13 @@ use crate::{operators, store};
 const FED_SHARE: usize = 4;
 
 /// `None` if the rows to feed it turn out too many.
-pub(super) fn job<'p>(root: &'p Node, outputs: &[Slot], cx: &Context, frame: &mut Frame<'p>) -> Result<Option<Job>> {
-    let memory_bytes = cx.session.query_memory_bytes();
+pub(super) fn job<'p>(
+    root: &'p Node,
+    outputs: &[Slot],
+    memory_bytes: usize,
+    cx: &Context,
+    frame: &mut Frame<'p>,
+) -> Result<Option<Job>> {
     let mut preparer = Preparer { cx, frame, tables: Vec::new(), room_bytes: Some(memory_bytes / FED_SHARE) };
     let root = preparer.step(root)?;
     Ok(preparer.room_bytes.map(|_| Job {

@@ -302,7 +302,9 @@ fn apply(call: &Call, args: &[Value], cx: &Context, frame: &Frame) -> Result<Val
 fn call_builtin(function: &Function, arg_types: &[Type], result: Type, args: &[Value], cx: &Context) -> Result<Value> {
     match function.body {
         _ if function.strict && args.iter().any(Value::is_null) => Ok(Value::Null),
-        Body::Scalar(body) => body(&tarn_types::Call { env: cx, arg_types, result }, args),
+        Body::Scalar(body) => {
+            cx.session.counting_result(|| body(&tarn_types::Call { env: cx, arg_types, result }, args))
+        }
         _ => bail!(FEATURE_NOT_SUPPORTED, "set-valued function called in context that cannot accept a set"),
     }
 }

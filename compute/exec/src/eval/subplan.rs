@@ -1,5 +1,6 @@
 //! Runs the subqueries inside expressions, reusing an answer while what it depends on stays the same.
 
+use tarn_platform::memory::Reservation;
 use tarn_sql::expr::{Expr, SubqueryKind};
 use tarn_sql::plan::Subplan;
 use tarn_types::{Result, Type, Value};
@@ -7,6 +8,8 @@ use tarn_types::{Result, Type, Value};
 use super::{Frame, composite, eval, eval_all, eval_into};
 use crate::Context;
 use crate::operators::{self, Boxed};
+use crate::session::exhausted;
+use crate::spill::row_bytes;
 
 type RowSet = hashbrown::HashSet<Box<[Value]>>;
 
@@ -18,6 +21,7 @@ pub struct SubplanState<'p> {
     /// For `IN`: the rows without a NULL, and those with one.
     rows: RowSet,
     partial_rows: RowSet,
+    memory: Reservation,
 }
 
 /// Brings a subplan's answer up to date, and then reads it.
@@ -38,10 +42,12 @@ fn with_state<'p, T>(
             runs: 0,
             rows,
             partial_rows,
+            memory: Reservation::default(),
         })
     });
     if !(plan.repeatable && frame.is_unchanged(&plan.depends_on, &mut state.seen)) {
         state.runs += 1;
+        state.memory = Reservation::default();
         state.root.start(cx, frame)?;
         if plan.hashed.is_empty() {
             state.answer = state.compute(plan, ty, cx, frame)?
@@ -94,6 +100,10 @@ impl<'p> SubplanState<'p> {
         });
         match plan.kind {
             SubqueryKind::Array => {
+                let values = values.map(|value| {
+                    let value = value?;
+                    self.memory.grow(size_of::<Value>() + value.heap_bytes()).map_err(exhausted).map(|()| value)
+                });
                 let (elements, nested) = (values.collect::<Result<Vec<_>>>()?, plan.test.ty().oid == ty.oid);
                 if nested && elements.iter().any(Value::is_null) {
                     bail!(NULL_VALUE_NOT_ALLOWED, "cannot accumulate null arrays");
@@ -118,7 +128,11 @@ impl<'p> SubplanState<'p> {
         while self.root.next(cx, frame)? {
             eval_into(&plan.hashed, cx, frame, &mut row)?;
             let set = if row.iter().any(Value::is_null) { &mut self.partial_rows } else { &mut self.rows };
+            let known = set.len();
             set.get_or_insert_with(&row[..], |row| row.into());
+            if set.len() > known {
+                self.memory.grow(row_bytes(&row)).map_err(exhausted)?;
+            }
         }
         Ok(())
     }

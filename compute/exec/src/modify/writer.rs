@@ -220,6 +220,7 @@ impl Writer {
         match new {
             Some(row) => {
                 table::encode(table, row, &mut self.bytes);
+                cx.session.count_write(table, row_key.len() + self.bytes.len())?;
                 self.view.put(&row_key, &self.bytes)?;
             }
             None => self.view.delete(&row_key)?,
@@ -261,6 +262,7 @@ impl Writer {
                         work: Work::Unique(id),
                     });
                 }
+                cx.session.count_write(table, entry.key.len() + size_of::<RowId>())?;
                 self.view.put(&entry.key, &id.0.to_be_bytes())?;
             }
         }

@@ -1,10 +1,12 @@
 //! The state of one aggregate for one group, with FILTER, DISTINCT and ORDER BY.
 
+use tarn_platform::memory::Reservation;
 use tarn_sql::query::{Aggregate, Folding};
 use tarn_types::{Accumulator, Body, Call, Result, SortedInput, Value};
 
 use crate::context::{Context, check};
 use crate::eval::{Frame, eval, eval_into, evaluate_permitted, passes};
+use crate::session::exhausted;
 use crate::spill::{Direction, Sorter, compare_keys, row_bytes};
 
 pub enum State {
@@ -106,6 +108,7 @@ impl State {
         cx: &Context,
         frame: &mut Frame,
         row: &mut Vec<Value>,
+        memory: &mut Reservation,
     ) -> Result<usize> {
         if !passes(&aggregate.filter, cx, frame)? {
             return Ok(0);
@@ -118,17 +121,22 @@ impl State {
                 }
                 let before = accumulator.heap_bytes();
                 accumulator.update(aggregate, cx, row)?;
-                Ok(accumulator.heap_bytes().saturating_sub(before))
+                let after = accumulator.heap_bytes();
+                memory.shrink(before.saturating_sub(after));
+                memory.grow(after.saturating_sub(before)).map_err(exhausted)?;
+                Ok(after.saturating_sub(before))
             }
             Self::Collecting { rows, bytes, sorter } => {
                 let arguments = aggregate.call.args.iter().filter(|_| !aggregate.within_group);
                 eval_into(aggregate.order_by.iter().map(|key| &key.expr).chain(arguments), cx, frame, row)?;
                 let added = row_bytes(row);
+                memory.grow(added).map_err(exhausted)?;
                 rows.push(row.clone());
                 *bytes += added;
                 if *bytes > MAX_UNSORTED_BYTES && !aggregate.within_group {
                     let sorter =
                         sorter.get_or_insert_with(|| Box::new(Sorter::new(cx.session, directions(aggregate), None)));
+                    memory.shrink(rows.iter().map(|row| row_bytes(row)).sum());
                     rows.drain(..).try_for_each(|row| sorter.push(row))?;
                 }
                 Ok(added)

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use tarn_platform::memory::Reservation;
 use tarn_sql::expr::Slot;
 use tarn_sql::query::Grouping;
 use tarn_types::{Result, Value};
@@ -14,6 +15,7 @@ use super::hash_join::HASH_MEMORY_FACTOR;
 use super::{Boxed, Operator};
 use crate::context::{Context, check};
 use crate::eval::{Frame, eval_into};
+use crate::session::exhausted;
 use crate::spill::{RowBuffer, row_bytes};
 
 const PARTS: usize = 32;
@@ -40,7 +42,9 @@ struct Groups {
     keys: Vec<Value>,
     states: Vec<State>,
     index: HashTable<usize>,
+    /// With what the states have moved to sorters, which reserve for themselves.
     bytes: usize,
+    memory: Reservation,
 }
 
 impl<'p> Aggregator<'p> {
@@ -50,34 +54,36 @@ impl<'p> Aggregator<'p> {
     }
 
     /// The number of the group with this key, unless it is new and there is no room.
-    fn group(&mut self, key: &[Value], cx: &Context) -> Option<usize> {
-        let Groups { keys, states, index, bytes } = &mut self.groups;
+    fn group(&mut self, key: &[Value], cx: &Context) -> Result<Option<usize>> {
+        let Groups { keys, states, index, bytes, memory } = &mut self.groups;
         let (hash, key_of) = (self.hasher.hash_one(key), |number: &usize| &keys[number * key.len()..][..key.len()]);
         if let Some(number) = index.find(hash, |number| key_of(number) == key) {
-            return Some(*number);
+            return Ok(Some(*number));
         }
-        if *bytes > HASH_MEMORY_FACTOR * cx.session.work_memory_bytes() {
-            return None;
+        if *bytes > HASH_MEMORY_FACTOR * cx.session.work_memory_bytes() || memory.should_spill() {
+            return Ok(None);
         }
+        let group_bytes = row_bytes(key) + STATE_BYTES * self.grouping.aggregates.len();
+        memory.grow(group_bytes).map_err(exhausted)?;
         let number = index.len();
         index.insert_unique(hash, number, |number| self.hasher.hash_one(key_of(number)));
         keys.extend_from_slice(key);
         states.extend(self.grouping.aggregates.iter().map(|aggregate| State::new(aggregate, cx)));
-        *bytes += row_bytes(key) + STATE_BYTES * self.grouping.aggregates.len();
-        Some(number)
+        *bytes += group_bytes;
+        Ok(Some(number))
     }
 
     #[inline]
     fn update(&mut self, number: usize, cx: &Context, frame: &mut Frame) -> Result<()> {
         let aggregates = &self.grouping.aggregates;
         for (aggregate, state) in aggregates.iter().zip(&mut self.groups.states[number * aggregates.len()..]) {
-            self.groups.bytes += state.update(aggregate, cx, frame, &mut self.scratch)?;
+            self.groups.bytes += state.update(aggregate, cx, frame, &mut self.scratch, &mut self.groups.memory)?;
         }
         Ok(())
     }
 
     fn add(&mut self, key: &[Value], cx: &Context, frame: &mut Frame) -> Result<()> {
-        if let Some(number) = self.group(key, cx) {
+        if let Some(number) = self.group(key, cx)? {
             return self.update(number, cx, frame);
         }
         self.set_aside.resize_with(PARTS, || RowBuffer::with_budget(cx.session, 0));
@@ -92,8 +98,8 @@ impl<'p> Aggregator<'p> {
         // A set without keys has its group even if there are no rows.
         for (number, _) in sets.iter().enumerate().filter(|(_, set)| set.is_empty()) {
             key[0] = number.into();
-            self.groups.bytes = 0;
-            self.group(&key, cx);
+            (self.groups.bytes, self.groups.memory) = Default::default();
+            self.group(&key, cx)?;
         }
         while self.input.next(cx, frame)? {
             if keys.is_empty() {

@@ -1,5 +1,6 @@
 //! Rows that are kept to be read again: CTEs, the rounds of a recursion, and a trigger's transition tables.
 
+use tarn_platform::memory::Reservation;
 use tarn_sql::catalog::Attribute;
 use tarn_sql::expr::Slot;
 use tarn_types::{Result, Value};
@@ -7,7 +8,8 @@ use tarn_types::{Result, Value};
 use super::{Boxed, Operator};
 use crate::context::{Context, check};
 use crate::eval::Frame;
-use crate::spill::RowBuffer;
+use crate::session::exhausted;
+use crate::spill::{RowBuffer, row_bytes};
 
 /// A CTE runs only as far as its furthest reader has got.
 pub struct CteState<'p> {
@@ -84,6 +86,7 @@ pub struct Recursive<'p> {
     produced: Option<RowBuffer>,
     /// For UNION without ALL.
     distinct: Option<hashbrown::HashSet<Vec<Value>>>,
+    distinct_memory: Reservation,
     /// Never reset, so that whatever caches the working table sees every round as a change.
     rounds: i64,
 }
@@ -97,6 +100,7 @@ impl<'p> Recursive<'p> {
             slots,
             produced: None,
             distinct: (!all).then(Default::default),
+            distinct_memory: Reservation::default(),
             rounds: 0,
         }
     }
@@ -106,6 +110,7 @@ impl<'p> Operator<'p> for Recursive<'p> {
     fn start(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<()> {
         (self.is_stepping, self.produced) = (false, None);
         self.distinct.iter_mut().for_each(hashbrown::HashSet::clear);
+        self.distinct_memory = Reservation::default();
         self.inputs[0].start(cx, frame)
     }
 
@@ -115,6 +120,9 @@ impl<'p> Operator<'p> for Recursive<'p> {
                 let mut row = Vec::new();
                 frame.save(self.slots, &mut row);
                 if self.distinct.as_mut().is_none_or(|seen| seen.insert(row.clone())) {
+                    if self.distinct.is_some() {
+                        self.distinct_memory.grow(row_bytes(&row)).map_err(exhausted)?;
+                    }
                     self.produced.get_or_insert_with(|| RowBuffer::new(cx.session)).push(&row)?;
                     return Ok(true);
                 }

@@ -5,12 +5,14 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use tarn_platform::memory::Reservation;
 use tarn_sql::plan::{HashJoin, JoinOutput, JoinSide};
 use tarn_types::{Result, Value};
 
 use super::{Boxed, Operator};
 use crate::context::{Context, check};
 use crate::eval::{Frame, eval_into, passes};
+use crate::session::exhausted;
 use crate::spill::{RowBuffer, row_bytes};
 
 const PARTS: usize = 32;
@@ -28,7 +30,7 @@ struct Table {
     chains: HashTable<(u32, u32)>,
     following: Vec<u32>,
     matched: Vec<bool>,
-    bytes: usize,
+    memory: Reservation,
 }
 
 struct Part {
@@ -89,11 +91,10 @@ impl<'p> Join<'p> {
 
     fn insert(&mut self, row: &[Value]) {
         let (keys, width, number) = (&row[..self.key_count()], row.len(), self.table.following.len() as u32);
-        let Table { values, chains, following, matched, bytes } = &mut self.table;
+        let Table { values, chains, following, matched, .. } = &mut self.table;
         values.extend_from_slice(row);
         following.push(END);
         matched.push(false);
-        *bytes += row_bytes(row);
         if keys.iter().any(Value::is_null) {
             return;
         }
@@ -118,8 +119,10 @@ impl<'p> Join<'p> {
         if !parts.is_empty() {
             return parts[self.part_of(row, splits)].build.push(row);
         }
+        self.table.memory.grow(row_bytes(row)).map_err(exhausted)?;
         self.insert(row);
-        if self.table.bytes > HASH_MEMORY_FACTOR * cx.session.work_memory_bytes()
+        let memory = &self.table.memory;
+        if (memory.bytes() > HASH_MEMORY_FACTOR * cx.session.work_memory_bytes() || memory.should_spill())
             && self.key_count() > 0
             && splits < MAX_SPLITS
         {

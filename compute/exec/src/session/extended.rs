@@ -100,6 +100,7 @@ impl Session {
             );
         }
         statement.node.iter().try_for_each(|node| self.check_accepts(node))?;
+        self.count_statement(statement.node.as_deref())?;
         match binding.portal {
             "" => _ = self.portals.remove(""),
             name => self.portals.check_free(name)?,
@@ -246,7 +247,10 @@ impl Session {
     /// Commits, unless the client has begun a block.
     pub fn sync(&self) -> Result<()> {
         match self.block() {
-            Block::None | Block::Implicit => self.commit(),
+            Block::None | Block::Implicit => {
+                self.govern_commit();
+                self.commit()
+            }
             Block::Explicit | Block::Failed => Ok(()),
         }
     }

@@ -34,7 +34,7 @@ impl Session {
     pub(super) fn start_timer(&self) {
         let timeout_ms = self.settings.borrow().statement_timeout_ms;
         let statement = (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms));
-        let shortest = statement.into_iter().chain(self.transaction_time_left()).min();
+        let shortest = statement.into_iter().chain(self.transaction_time_left()).chain(self.govern()).min();
         fiber::set_deadline(shortest.map(|time| Instant::now() + time));
     }
 
@@ -51,7 +51,8 @@ impl Session {
             self.is_doomed.set(true);
             return transaction_timeout();
         }
-        super::locate(error, sql)
+        let overtime = self.overtime().filter(|_| error.state == sqlstate::QUERY_CANCELED);
+        overtime.unwrap_or_else(|| super::locate(error, sql))
     }
 
     /// Whether the error that just came ends the session and not only the statement.
@@ -64,6 +65,7 @@ impl Session {
     /// The requests so far have been answered.
     pub fn become_idle(&self) -> TransactionStatus {
         fiber::set_deadline(None);
+        self.release_large_values();
         self.report_changes();
         let (status, state) = match self.block() {
             Block::None | Block::Implicit => (TransactionStatus::Idle, "idle"),

@@ -64,7 +64,8 @@ impl Session {
                 bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
             }
             let clients = others.values().filter(|other| other.tenant == login.tenant && !other.is_worker);
-            check_connection_limits(role, entry, clients)?;
+            check_connection_limits(role, entry, clients.clone())?;
+            super::quota::check_connections(&node, tenant, entry, clients)?;
             Ok(Backend {
                 pid,
                 interrupt,
@@ -104,6 +105,7 @@ impl Session {
             has_unreported_settings: Cell::new(true),
             reported: RefCell::default(),
             roles: Default::default(),
+            governor: Default::default(),
             transactions: Default::default(),
             statements: Default::default(),
             portals: Default::default(),

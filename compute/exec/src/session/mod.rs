@@ -17,6 +17,7 @@ mod node;
 mod output;
 mod own_statements;
 mod portal;
+mod quota;
 mod roles;
 mod rows;
 mod set;
@@ -41,6 +42,7 @@ pub use extended::{Binding, Description, Progress};
 pub use idle::TransactionStatus;
 pub use login::Login;
 pub use node::{Node, Usage};
+pub(crate) use quota::{exhausted, guard_size};
 pub use statement::RESULT_TYPE_CHANGED;
 use tarn_format::TenantId;
 use tarn_platform::control::ControlError;
@@ -62,6 +64,7 @@ pub struct Session {
     /// What it was last told, in the order of the definitions.
     reported: RefCell<Vec<Option<String>>>,
     roles: roles::Roles,
+    governor: quota::Governor,
     transactions: transaction::Transactions,
     statements: statement::Statements,
     portals: portal::Portals,

@@ -15,6 +15,7 @@ use tarn_types::{Result, datetime};
 
 use super::Backend;
 use super::listen::Listeners;
+use super::quota::Ledgers;
 use super::suspension::Idleness;
 use super::worker::Background;
 use crate::analytics::Analytics;
@@ -33,6 +34,7 @@ pub struct Node {
     started_at: i64,
     databases: Mutex<HashMap<DatabaseId, Arc<Slot>>>,
     backends: Mutex<Backends>,
+    pub(super) ledgers: Ledgers,
     is_draining: AtomicBool,
 }
 
@@ -72,6 +74,7 @@ impl Node {
         temp_dir: PathBuf,
     ) -> Arc<Self> {
         crate::install();
+        tarn_types::SIZE_GUARD.get_or_init(|| super::guard_size);
         Arc::new(Self {
             environment: Arc::new(environment),
             control,
@@ -81,6 +84,7 @@ impl Node {
             temp_dir,
             databases: Mutex::default(),
             backends: Mutex::default(),
+            ledgers: Ledgers::default(),
             is_draining: AtomicBool::new(false),
         })
     }
@@ -112,6 +116,11 @@ impl Node {
             delta_bytes: open.iter().map(|open| open.database.delta_bytes()).sum(),
             cached_bytes: self.environment.cached_bytes(),
         }
+    }
+
+    /// Its base, its Parquet and its log, be it awake or asleep.
+    pub fn stored_bytes(&self, id: DatabaseId) -> u64 {
+        self.environment.stored_bytes(id, self.find_database(id).as_ref().map(|open| &*open.database))
     }
 
     /// The database as it is open here. One that has failed is opened afresh, from its base and log.

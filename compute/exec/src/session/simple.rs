@@ -70,6 +70,7 @@ impl Session {
 
     fn run_parsed(&self, node: Rc<NodeEnum>, sql: &str) -> Result<Done> {
         self.check_accepts(&node)?;
+        self.count_statement(Some(&node))?;
         if !prepare::is_plannable(&node) {
             return self.run_command(&node, sql, &[], &mut announced());
         }
@@ -92,6 +93,7 @@ impl Session {
         key.push('\0');
         key.extend(literals.iter().filter_map(|literal| char::from_u32(literal.type_oid)));
         let Some(statement) = self.cached_statement(key, text_bytes, &literals)? else { return Ok(None) };
+        self.count_statement(statement.node.as_deref())?;
         let Some(planned) = &statement.planned else {
             let node = statement.node.as_ref().expect("only commands are cached");
             return self.run_command(node, sql, &[], &mut announced()).map(Some);

@@ -57,6 +57,7 @@ pub(super) struct Mark {
     settings: Rc<Settings>,
     pub mode: Mode,
     tenant_changes: usize,
+    written_bytes: u64,
     channels: usize,
     portals: u64,
 }
@@ -132,6 +133,7 @@ impl Session {
             modify::run_deferred(self)?;
         }
         store::before_commit(self)?;
+        self.claim_storage()?;
         self.apply_tenant_changes()?;
         // Before the commit, so that the session hears what it has sent itself.
         self.subscribe();
@@ -155,6 +157,7 @@ impl Session {
         store::end_transaction(self, is_committed);
         let open = self.transactions.open.take().expect("the transaction is still there");
         self.state.deferred.clear();
+        self.governor.written_bytes.set(0);
         self.settle_channels(is_committed);
         if is_committed {
             self.portals.keep_holdable();
@@ -177,6 +180,7 @@ impl Session {
             settings: self.settings.borrow().clone(),
             mode: self.with_open(|open| open.mode),
             tenant_changes: self.roles.mark(),
+            written_bytes: self.governor.written_bytes.get(),
             channels: self.channels.borrow().mark(),
             portals: self.portals.mark(),
         })
@@ -190,6 +194,7 @@ impl Session {
         self.restore_settings(mark.settings);
         self.with_open(|open| open.mode = mark.mode);
         self.roles.roll_back(mark.tenant_changes);
+        self.governor.written_bytes.set(mark.written_bytes);
         self.channels.borrow_mut().roll_back(mark.channels);
     }
 

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use tarn_platform::memory::Reservation;
 use tarn_types::{Result, Value};
 
 use super::file::{BLOCK_BYTES, Block, BlockFile, Extent};
 use super::row_bytes;
-use crate::session::Session;
+use crate::session::{Session, exhausted};
 
 /// A window reads at its frame's two ends and at the current row.
 const CACHED_BLOCKS: usize = 4;
@@ -16,7 +17,7 @@ pub struct RowBuffer {
     folder: PathBuf,
     /// The first rows, as many as the budget allows.
     head: Block,
-    head_bytes: usize,
+    head_memory: Reservation,
     length: usize,
     overflow: Option<Box<Overflow>>,
 }
@@ -41,7 +42,7 @@ impl RowBuffer {
             budget_bytes,
             folder: session.temp_dir().to_owned(),
             head: Vec::new(),
-            head_bytes: 0,
+            head_memory: Reservation::default(),
             length: 0,
             overflow: None,
         }
@@ -57,12 +58,12 @@ impl RowBuffer {
 
     pub fn clear(&mut self) {
         self.head.clear();
-        (self.head_bytes, self.length, self.overflow) = (0, 0, None);
+        (self.head_memory, self.length, self.overflow) = (Reservation::default(), 0, None);
     }
 
     pub fn push(&mut self, row: &[Value]) -> Result<()> {
-        if self.head_bytes < self.budget_bytes {
-            self.head_bytes += row_bytes(row);
+        if self.head_memory.bytes() < self.budget_bytes && !self.head_memory.should_spill() {
+            self.head_memory.grow(row_bytes(row)).map_err(exhausted)?;
             self.head.push(row.to_vec());
             self.length += 1;
             return Ok(());

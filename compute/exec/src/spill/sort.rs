@@ -4,13 +4,14 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
+use tarn_platform::memory::Reservation;
 use tarn_sql::query::SortKey;
 use tarn_types::{Result, Value};
 
 use super::file::{BLOCK_BYTES, Block, BlockFile, Extent};
 use super::row_bytes;
 use crate::context::check;
-use crate::session::Session;
+use crate::session::{Session, exhausted};
 
 /// Each run that is being merged holds one block in memory.
 const MAX_MERGED_RUNS: usize = 128;
@@ -50,7 +51,7 @@ pub struct Sorter {
     budget_bytes: usize,
     folder: PathBuf,
     rows: Block,
-    bytes: usize,
+    memory: Reservation,
     /// The first `bound` of `rows` are sorted, so a row that does not come before the last of them is not needed.
     is_cut: bool,
     file: Option<BlockFile>,
@@ -74,7 +75,7 @@ impl Sorter {
             budget_bytes: session.work_memory_bytes(),
             folder: session.temp_dir().to_owned(),
             rows: Vec::new(),
-            bytes: 0,
+            memory: Reservation::default(),
             is_cut: false,
             file: None,
             runs: Vec::new(),
@@ -94,13 +95,14 @@ impl Sorter {
     }
 
     pub fn push(&mut self, row: Vec<Value>) -> Result<()> {
-        self.bytes += row_bytes(&row);
+        self.memory.grow(row_bytes(&row)).map_err(exhausted)?;
         self.rows.push(row);
         if self.rows.len() / 2 >= self.bound.max(32) {
             self.sort();
-            (self.is_cut, self.bytes) = (true, self.rows.iter().map(|row| row_bytes(row)).sum());
+            self.is_cut = true;
+            self.memory.shrink(self.memory.bytes() - self.rows.iter().map(|row| row_bytes(row)).sum::<usize>());
         }
-        if self.bytes > self.budget_bytes { self.spill() } else { Ok(()) }
+        if self.memory.bytes() > self.budget_bytes || self.memory.should_spill() { self.spill() } else { Ok(()) }
     }
 
     fn sort(&mut self) {
@@ -113,7 +115,7 @@ impl Sorter {
         let mut rows = std::mem::take(&mut self.rows).into_iter();
         let run = self.write_run(|_| Ok(rows.next()))?;
         self.runs.push(run);
-        (self.bytes, self.is_cut) = (0, false);
+        (self.memory, self.is_cut) = (Reservation::default(), false);
         Ok(())
     }
 

@@ -36,6 +36,7 @@ pub fn build_index_from(cx: &Context, view: &View, table: &Relation, index: &Ind
             }
             unique.clone_into(&mut previous);
         }
+        cx.session.count_write(table, key.len() + size_of::<RowId>())?;
         cx.transaction.put(key, &id.0.to_be_bytes())?;
     }
     if index.exclusions.is_empty() { Ok(()) } else { super::exclusion::check_all(cx, table, index) }

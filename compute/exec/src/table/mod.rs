@@ -105,6 +105,7 @@ pub fn each_row(
 pub fn put_row(cx: &Context, table: &Relation, id: RowId, row: &[Value]) -> Result<()> {
     let mut bytes = Vec::with_capacity(128);
     encode(table, row, &mut bytes);
+    cx.session.count_write(table, size_of::<RowId>() + bytes.len())?;
     Ok(cx.transaction.put(&key::row(table.storage, id), &bytes)?)
 }
 

@@ -29,7 +29,7 @@ impl<const ARRAYS: bool> Accumulator for Elements<ARRAYS> {
             }
         }
         self.bytes += size_of::<Value>() + args[0].heap_bytes();
-        check_size(self.bytes).map_err(|_| Array::too_large())?;
+        Array::check_size(self.bytes)?;
         self.values.push(args[0].clone());
         Ok(())
     }

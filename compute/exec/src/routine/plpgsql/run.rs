@@ -144,7 +144,8 @@ impl Run<'_> {
                             .any(|condition| condition.map_or(is_ordinary, |state| error.state.matches(state)))
                     };
                     let arm = handlers.arms.iter().find(|(conditions, _)| catches(conditions));
-                    let Some((_, body)) = arm.filter(|_| !session.must_end()) else { return Err(error) };
+                    let may_go_on = !session.must_end() && session.overtime().is_none();
+                    let Some((_, body)) = arm.filter(|_| may_go_on) else { return Err(error) };
                     self.values[handlers.state] = error.state.as_str().into();
                     self.values[handlers.state + 1] = (&error.message).into();
                     let outer = self.handled.replace(self.with_context(error));

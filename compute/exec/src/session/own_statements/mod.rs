@@ -4,6 +4,7 @@
 //! list of syntax trees each stands as a bare string of its text. To add some, list their function in [`GRAMMARS`].
 
 mod branches;
+mod quotas;
 mod words;
 
 use tarn_sql::ast::{self, NodeEnum};
@@ -21,7 +22,7 @@ use crate::utility::Done;
 /// Gives `None` unless the words are surely meant as one of its statements.
 type Grammar = fn(&mut Words) -> Result<Option<Box<dyn OwnStatement>>>;
 
-const GRAMMARS: &[Grammar] = &[branches::parse];
+const GRAMMARS: &[Grammar] = &[branches::parse, quotas::parse];
 /// No longer text is searched for them.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 

@@ -1,0 +1,80 @@
+//! `/v1/tenants/{tenant}/quota`.
+
+use axum::Json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use tarn_http::{ApiError, Body};
+use tarn_platform::Control;
+use tarn_platform::control::{Change, ControlError, Limit, Tenant};
+
+use super::access::{InTenant, Operator};
+use super::{Result, State, failed};
+
+const STANDARD: &str = "standard";
+
+/// A limit that is left out stays as it is, and `null` is no limit.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Quota {
+    #[serde(default, deserialize_with = "given")]
+    max_connections: Option<Option<u64>>,
+    /// Statements in a second.
+    #[serde(default, deserialize_with = "given")]
+    max_qps: Option<Option<u64>>,
+    /// For all running statements together.
+    #[serde(default, deserialize_with = "given")]
+    max_memory_bytes: Option<Option<u64>>,
+    /// For all databases together.
+    #[serde(default, deserialize_with = "given")]
+    max_storage_bytes: Option<Option<u64>>,
+    #[serde(default, deserialize_with = "given")]
+    max_statement_ms: Option<Option<u64>>,
+    /// Only `standard` is supported.
+    priority: Option<String>,
+}
+
+/// Tells `null` from a field that is left out.
+fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<u64>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
+fn view(tenant: &Tenant) -> Json<Quota> {
+    let value = |limit| Some(tenant.operator_quota.get(limit));
+    Json(Quota {
+        max_connections: value(Limit::Connections),
+        max_qps: value(Limit::Rate),
+        max_memory_bytes: value(Limit::Memory),
+        max_storage_bytes: value(Limit::Storage),
+        max_statement_ms: value(Limit::StatementTime),
+        priority: Some(STANDARD.to_owned()),
+    })
+}
+
+pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Quota>> {
+    Ok(view(&tenant))
+}
+
+pub(super) async fn change(
+    _: Operator,
+    InTenant(tenant): InTenant,
+    management: State,
+    Body(quota): Body<Quota>,
+) -> Result<Json<Quota>> {
+    if quota.priority.is_some_and(|priority| priority != STANDARD) {
+        return Err(ApiError::invalid(format!("a priority other than {STANDARD} is not supported")));
+    }
+    let fields = [
+        (Limit::Connections, quota.max_connections),
+        (Limit::Rate, quota.max_qps),
+        (Limit::Memory, quota.max_memory_bytes),
+        (Limit::Storage, quota.max_storage_bytes),
+        (Limit::StatementTime, quota.max_statement_ms),
+    ];
+    let edits: Vec<_> = fields.into_iter().filter_map(|(limit, value)| Some((limit, value?))).collect();
+    let is_invalid = |value: u64| !(1..=Limit::MAX_VALUE).contains(&value);
+    if let Some((limit, _)) = edits.iter().find(|(_, value)| value.is_some_and(is_invalid)) {
+        return Err(ApiError::invalid(format!("{} is from 1 to {}, or null", limit.name(), Limit::MAX_VALUE)));
+    }
+    management.control.apply(tenant.id, vec![Change::SetOperatorQuota(edits)]).await.map_err(failed)?;
+    management.control.tenant(tenant.id).map(|tenant| view(&tenant)).ok_or_else(|| failed(ControlError::UnknownTenant))
+}
