@@ -7,6 +7,7 @@ mod definitions;
 mod harness;
 mod http_sql;
 mod iceberg;
+mod logins;
 mod management;
 mod outages;
 mod programs;

@@ -3,6 +3,7 @@
 //! Such a check costs a key derivation. It runs on a thread of its own, a few at a time, and a success is remembered
 //! together with the verifier, so that changing the password forgets it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use aws_lc_rs::hmac;
@@ -22,6 +23,7 @@ const MAX_ITERATIONS: u32 = 100_000;
 pub(crate) struct Account<'a> {
     user: &'a str,
     pub role_name: &'a str,
+    tenant_name: &'a str,
     role: Option<(TenantId, Oid)>,
     /// One that no password matches, if the role cannot log in with any.
     pub verifier: ScramVerifier,
@@ -77,6 +79,7 @@ impl<'a> Account<'a> {
         Self {
             user,
             role_name,
+            tenant_name,
             role: tenant.as_ref().zip(role).map(|(tenant, role)| (tenant.id, role.oid)),
             verifier: verifier.unwrap_or_else(|| mock_verifier(user, &shared.mock_salt_secret)),
         }
@@ -87,7 +90,13 @@ impl<'a> Account<'a> {
     }
 
     /// The tenant and the role. A role that does not exist is refused in the same words as a wrong password.
-    pub fn admit(&self, is_proven: bool) -> Result<(TenantId, Oid)> {
+    pub async fn admit(&self, shared: &Shared, from: IpAddr, is_proven: bool) -> Result<(TenantId, Oid)> {
+        // However the client spelled it.
+        let user = format!("{}.{}", self.role_name, truncate(self.tenant_name));
+        let delay = shared.throttle.delay(from, user, is_proven, shared.node.clock().monotonic())?;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         let refusal = || err!(INVALID_PASSWORD, "password authentication failed for user \"{}\"", self.user);
         self.role.filter(|_| is_proven).ok_or_else(refusal)
     }

@@ -10,6 +10,7 @@ mod lifecycle;
 mod management;
 mod metrics;
 mod pgwire;
+mod throttle;
 
 use std::io;
 use std::path::PathBuf;
@@ -33,6 +34,7 @@ use crate::http::Transactions;
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
 use crate::pgwire::Tls;
+use crate::throttle::Throttle;
 
 /// How long open transactions may go on once a shutdown has begun.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -76,6 +78,7 @@ pub fn start(config: Config) -> io::Result<Server> {
         connections: TaskTracker::new(),
         mock_salt_secret: rand::random(),
         passwords: Passwords::new(config.cores),
+        throttle: Throttle::new(),
         transactions: Transactions::default(),
         tasks,
     });
@@ -118,6 +121,7 @@ struct Shared {
     /// Gives a role that does not exist a steady salt, so that logging in does not reveal which do.
     mock_salt_secret: [u8; 32],
     passwords: Passwords,
+    throttle: Throttle,
     transactions: Transactions,
     /// Sessions on their way from HTTP to a core. The limit on HTTP connections bounds it.
     tasks: mpsc::UnboundedSender<Task>,

@@ -38,7 +38,8 @@ pub(super) struct Identity {
 impl Caller {
     pub async fn with_password(shared: &Shared, parts: &Parts, user: &str, password: &str) -> Result<Self> {
         let account = Account::find(shared, user);
-        let (tenant, role) = account.admit(account.has_password(shared, password).await)?;
+        let is_proven = account.has_password(shared, password).await;
+        let (tenant, role) = account.admit(shared, addresses(parts).0.ip(), is_proven).await?;
         Ok(Self { identity: Identity { tenant, role, key: None }, only_database: None, addresses: addresses(parts) })
     }
 

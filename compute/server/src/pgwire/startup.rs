@@ -114,13 +114,18 @@ async fn log_in(wire: &Wire, shared: &Shared, version: u32, fields: Fields<'_>, 
             startup.extensions.iter().for_each(|name| put_string(out, name));
         });
     }
+    let addresses = wire.socket.borrow().as_ref().and_then(Socket::addresses);
+    let (client, _) = addresses.ok_or_else(|| err!(CONNECTION_FAILURE, "connection to client lost"))?;
     let account = Account::find(shared, startup.user);
     let channel_binding = tls.and_then(|tls| tls.channel_binding.as_deref());
     let is_proven = match wire.is_tunnel() {
         true => account.has_password(shared, &clear_password(wire).await?).await,
         false => scram::authenticate(wire, &account.verifier, channel_binding).await?,
     };
-    let (tenant, role) = account.admit(is_proven)?;
+    // SCRAM's last message would give away a verdict that is held back.
+    let signature = std::mem::take(&mut wire.output().bytes);
+    let (tenant, role) = account.admit(shared, client.ip(), is_proven).await?;
+    wire.output().bytes = signature;
     wire.is_authenticated.set(true);
     wire.output().authentication(0, &[]);
     Ok(Login {
@@ -128,7 +133,7 @@ async fn log_in(wire: &Wire, shared: &Shared, version: u32, fields: Fields<'_>, 
         role,
         database: truncate(if startup.database.is_empty() { account.role_name } else { startup.database }).to_owned(),
         settings: startup.settings,
-        addresses: wire.socket.borrow().as_ref().and_then(Socket::addresses),
+        addresses,
         cancel_key: rand::random::<[u8; 32]>()[..if agreed == VERSION_3_2 { 32 } else { 4 }].to_vec(),
     })
 }
