@@ -1,12 +1,13 @@
 //! Control over the real log and storage node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tarn_control::ControlService;
 use tarn_format::DatabaseId;
 use tarn_platform::control::{Change, ControlError, Database, FIRST_ROLE_OID, Membership, Role, ScramVerifier};
 use tarn_platform::log::LogError;
-use tarn_platform::{BaseReaders, Bucket, Clock, Control, Log};
+use tarn_platform::{BaseReaders, Bucket, Clock, Control, Log, LogUpkeep};
 use tarn_storage::{Delays, StorageNode};
 use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
 
@@ -86,4 +87,36 @@ async fn a_batch_applies_whole_or_not_at_all() {
 
     control.apply(id, vec![Change::DropRole { oid: 20 }]).await.unwrap();
     assert!(control.version() > version && control.tenant(id).unwrap().roles[&21].member_of.is_empty());
+}
+
+#[tokio::test]
+async fn replaced_and_dropped_streams_end_with_their_window_and_no_sooner() {
+    const DAY: Duration = Duration::from_secs(86_400);
+    let (below, clock) = (Below::start().await, Clock::manual());
+    let bases = BaseReaders::new(below.bucket.clone(), 1 << 20);
+    let control = ControlService::open(below.log.clone(), &bases, clock.clone()).await.unwrap();
+    let id = control.create_tenant("acme", "secret").await.unwrap();
+    let first = control.create_database(id, Database::new("shop", FIRST_ROLE_OID)).await.unwrap();
+    let source = |day: u32| {
+        let at_us = Some((DAY * day).as_micros() as i64);
+        control.tenant(id).unwrap().source("shop", at_us, clock.wall_us())
+    };
+    clock.advance(2 * DAY);
+    assert_eq!(control.restore_database(id, first.oid, source(1).unwrap()).await, Ok(Some(first.id)));
+    assert_eq!(below.log.claim(first.id).await, Err(LogError::Dropped));
+    clock.advance(2 * DAY);
+    control.apply(id, vec![Change::DropDatabase { oid: first.oid }]).await.unwrap();
+    clock.advance(2 * DAY);
+    assert_eq!([1, 3].map(|day| source(day).unwrap().stream), [first.id, first.id.next()]);
+    assert_eq!(source(5).unwrap_err().sqlstate(), "22023");
+
+    let stale = source(1).unwrap();
+    clock.advance(3 * DAY);
+    while control.tenant(id).unwrap().formers.len() > 1 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert_eq!(control.restore_database(id, first.oid, stale).await.unwrap_err().sqlstate(), "3D000");
+    assert_eq!(below.log.fork(DatabaseId(99), first.id, None).await, Err(LogError::Dropped));
+    assert_eq!(control.restore_database(id, first.oid, source(3).unwrap()).await, Ok(None));
+    assert_eq!(below.control().await.tenant(id), control.tenant(id));
 }

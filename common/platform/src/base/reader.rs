@@ -66,6 +66,17 @@ impl Reader {
         let warms = stream::iter(files).map(|file| self.0.warm_sst(file, &targets));
         Ok(warms.buffer_unordered(CONCURRENT_WARMS).try_collect().await?)
     }
+
+    /// Loads the indexes that [`Reader::warm_up_to`] left out with `small_bytes`, as far as `room_bytes` goes.
+    pub(super) async fn warm_large_indexes(&self, small_bytes: u64, mut room_bytes: u64) -> Result<(), BucketError> {
+        for file in self.0.manifest().all_sst_views().map(|view| view.sst.clone()).collect::<Vec<_>>() {
+            if file.info.index_len + file.info.filter_len > small_bytes && file.info.index_len <= room_bytes {
+                room_bytes -= file.info.index_len;
+                self.0.warm_sst(file.id, &[CacheTarget::Index]).await?;
+            }
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]

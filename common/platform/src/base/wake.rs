@@ -1,7 +1,8 @@
 //! The wake object: everything that opening a base reads, fetched in one request.
 //!
 //! The storage node makes it by opening the base as compute will and noting what was read: the manifest, the small
-//! files' indexes and filters, and the catalog. Compute then gives SlateDB a store that answers from those notes first.
+//! files' indexes and filters, the catalog, and as many other indexes as fit. Compute then gives SlateDB a store that
+//! answers from those notes first.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,7 +25,9 @@ use super::Base;
 use super::reader::{Reader, reader_builder};
 use crate::{Bucket, BucketError, layout};
 
-const MAX_EXCERPTS_BYTES: usize = 1 << 20;
+/// Fetching this much more takes about as long as one more request.
+const MAX_EXCERPTS_BYTES: usize = 2 << 20;
+const MAX_CATALOG_BYTES: usize = 1 << 20;
 const SMALL_INDEX_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,12 +58,14 @@ pub async fn write_wake_object(bucket: &Bucket, base: &Publication, manifest_id:
     let reserved = KeyRange { end: KeyRange::of(StorageId::COUNTERS).end, ..KeyRange::ALL };
     let mut scan = reader.scan(reserved, Direction::Forward).await?;
     let mut scanned_bytes = 0;
-    while scanned_bytes < MAX_EXCERPTS_BYTES {
+    while scanned_bytes < MAX_CATALOG_BYTES {
         match scan.next_batch(256).await?.iter().map(|(key, value)| key.len() + value.len()).sum() {
             0 => break,
             batch_bytes => scanned_bytes += batch_bytes,
         }
     }
+    let room_bytes = MAX_EXCERPTS_BYTES - files.wake.read().excerpts_bytes;
+    reader.warm_large_indexes(SMALL_INDEX_BYTES, room_bytes as u64).await?;
     let sealed = files.wake.read().seal();
     bucket.uncached().put(&layout::wake(base.database, base.checkpoint), sealed).await
 }

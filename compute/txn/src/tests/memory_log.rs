@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Direction, Epoch, Generation, Item, KeyRange, Lsn, Publication, Record, key};
-use tarn_platform::log::{Append, Claim, Lease, LogError, StreamStatus};
+use tarn_platform::log::{Append, Claim, Lease, Lineage, LogError, StreamStatus};
 use tarn_platform::run::Run;
 use tarn_platform::{Base, BaseScan, Bases, Bucket, BucketError, Clock, Log};
 use tokio::sync::watch;
@@ -19,6 +19,7 @@ pub const DATABASE: DatabaseId = DatabaseId(7);
 pub struct MemoryLog {
     bucket: Bucket,
     records: Mutex<Vec<Record>>,
+    lineage: Mutex<Lineage>,
     loses_next_append: Mutex<bool>,
     /// By generation.
     bases: tokio::sync::Mutex<Vec<Arc<MemoryBase>>>,
@@ -27,8 +28,14 @@ pub struct MemoryLog {
 
 impl MemoryLog {
     pub fn new(bucket: Bucket) -> Self {
-        let (records, loses_next_append, status) = Default::default();
-        Self { bucket, records, loses_next_append, bases: vec![Arc::default()].into(), status }
+        let (records, lineage, loses_next_append, status) = Default::default();
+        Self { bucket, records, lineage, loses_next_append, bases: vec![Arc::default()].into(), status }
+    }
+
+    /// Makes the empty database a branch that starts with these records.
+    pub fn inherit(&self, records: impl Iterator<Item = Record>) {
+        *self.records.lock() = records.collect();
+        self.lineage.lock().ancestors = vec![(DatabaseId(1), Lsn(self.records.lock().len() as u64))];
     }
 
     pub fn lose_next_append(&self) {
@@ -63,7 +70,8 @@ impl Log for MemoryLog {
     async fn claim(&self, _: DatabaseId) -> Result<Claim, LogError> {
         self.status.send_modify(|status| status.epoch.counter += 1);
         let StreamStatus { epoch, publication, .. } = self.status.borrow().clone();
-        Ok(Claim { epoch, publication, last_lsn: Lsn(self.records.lock().len() as u64), lineage: Default::default() })
+        let lineage = self.lineage.lock().clone();
+        Ok(Claim { epoch, publication, last_lsn: Lsn(self.records.lock().len() as u64), lineage })
     }
 
     fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {

@@ -3,6 +3,7 @@
 mod locks;
 mod memory_log;
 mod model;
+mod sleep;
 
 use std::sync::{Arc, Mutex};
 
