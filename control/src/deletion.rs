@@ -29,6 +29,11 @@ impl ControlService {
         if let Err(error) = writer.stream.finish_drops(dropped.clone()).await {
             tracing::warn!("a deleted tenant's data stays until the next start: {error}");
         }
+        drop(writer);
+        // Until then, a start from the bucket alone would bring it back.
+        if let Err(error) = self.0.log.archive().await {
+            tracing::warn!("a tenant's deletion is not in the bucket yet: {error}");
+        }
         Ok(dropped)
     }
 }

@@ -75,6 +75,39 @@ fn databases_are_created_paged_suspended_and_dropped() {
 }
 
 #[test]
+fn branches_restores_and_purges_reach_the_right_data() {
+    let tarn = Tarn::start();
+    let operator = Web::operator(&tarn);
+    let post = |path: &str, body| operator.call(&format!("POST {DATABASES}{path}"), body).outcome();
+    let sql = |database: &str, sql: &str| ask(&mut Client::connect(&tarn.url(database), NoTls).unwrap(), sql);
+    post("", json!({ "name": "shop" }));
+    sql("shop", "CREATE TABLE t AS SELECT 1 AS n");
+    let moment = sql("shop", "SELECT clock_timestamp()");
+    sql("shop", "UPDATE t SET n = 2");
+    assert_eq!(post("", json!({ "name": "now", "parent": "shop" })), "201");
+    assert_eq!(post("", json!({ "name": "then", "parent": "shop", "as_of": moment })), "201");
+    assert_eq!([sql("now", "TABLE t"), sql("then", "TABLE t")], ["2", "1"]);
+    assert_eq!(operator.get(&format!("{DATABASES}/then"))["parent"], "shop");
+    assert_eq!(post("", json!({ "name": "x", "parent": "absent" })), "404 not_found");
+    for as_of in ["2001-01-01T00:00:00Z", "yesterday"] {
+        assert_eq!(post("", json!({ "name": "x", "parent": "shop", "as_of": as_of })), "400 invalid_request");
+    }
+
+    assert_eq!([post("/then/reset", Value::Null), post("/shop/reset", Value::Null)], ["200", "409 conflict"]);
+    assert_eq!(post("/shop/restore", Value::Null), "400 invalid_request");
+    assert_eq!(post("/shop/restore", json!({ "to": moment })), "200");
+    assert_eq!([sql("then", "TABLE t"), sql("shop", "TABLE t")], ["2", "1"]);
+    operator.ok(&format!("DELETE {DATABASES}/now"), Value::Null);
+    assert_eq!(column(&operator.get("/v1/tenants/default/dropped"), "name"), json!(["now"]));
+    assert_eq!([post("/now/restore", Value::Null), sql("now", "TABLE t")], ["200", "2"]);
+    operator.ok(&format!("DELETE {DATABASES}/now"), Value::Null);
+    operator.ok("DELETE /v1/tenants/default/dropped/now", Value::Null);
+    assert_eq!(post("/now/restore", Value::Null), "404 not_found");
+    operator.ok(&format!("PATCH {DATABASES}/shop"), json!({ "restore_window_seconds": 0 }));
+    assert_eq!(post("/shop/restore", json!({ "to": moment })), "400 invalid_request");
+}
+
+#[test]
 fn roles_are_the_same_as_in_sql() {
     let tarn = Tarn::start();
     let operator = Web::operator(&tarn);
@@ -159,6 +192,11 @@ fn what_is_too_large_or_malformed_is_refused_in_the_apis_own_shape() {
         .unwrap();
     stream.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
+    // It also reaches a client that sends everything before it reads.
+    let (mut stream, body) = (TcpStream::connect(&operator.address).unwrap(), " ".repeat(20 << 20));
+    write!(stream, "POST {DATABASES} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    stream.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 401");
 }
 
 #[test]

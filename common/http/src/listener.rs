@@ -1,11 +1,16 @@
 //! Accepts HTTP connections: only so many, and none that stays silent for long.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::{SockRef, TcpKeepalive};
@@ -15,6 +20,8 @@ use tower::ServiceExt;
 
 /// How long a connection may take over a request's headers, or be idle between requests.
 const HEADER_TIME: Duration = Duration::from_secs(75);
+/// How long the rest of a refused body is taken and thrown away.
+const DISCARD_TIME: Duration = Duration::from_secs(5);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const KEEPALIVE: TcpKeepalive =
@@ -47,11 +54,38 @@ async fn converse(socket: TcpStream, router: Router, place: OwnedSemaphorePermit
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     let peer = Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), _place: Arc::new(place) };
-    let service = hyper::service::service_fn(move |mut request| {
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        router.clone().oneshot(request)
+        router.clone().oneshot(request.map(|body| Drained(Some(body))))
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MAX_HEADER_BYTES);
     builder.serve_connection(TokioIo::new(socket), service).with_upgrades().await.map_err(io::Error::other)
+}
+
+/// A body that is read to its end even if its handler does not. Many clients send all of it before they read, and
+/// would otherwise see a broken pipe in place of the refusal.
+struct Drained(Option<Incoming>);
+
+impl Body for Drained {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        self.0.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map(Body::size_hint).unwrap_or_default()
+    }
+}
+
+impl Drop for Drained {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream()) {
+            tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move {
+                while let Some(Ok(_)) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {}
+            }));
+        }
+    }
 }

@@ -5,18 +5,30 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tarn_http::{ApiError, Body, Created, NoContent, Path, Query};
 use tarn_platform::Control;
-use tarn_platform::control::{self, Change, FIRST_ROLE_OID, Tenant};
+use tarn_platform::control::{self, Change, FIRST_ROLE_OID, MAX_RESTORE_WINDOW_SECONDS, Tenant};
 
 use super::access::InTenant;
 use super::page::{Page, Paging};
-use super::{Management, Result, Service, State, check_name, failed, missing, path_in, refused, roles, unless_gone};
+use super::{
+    Management, Result, Service, State, check_name, failed, missing, parse_time, path_in, refused, roles, unless_gone,
+};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewDatabase {
     name: String,
-    /// A role. The default is the tenant's first, `postgres`.
+    /// A role. The default is the parent's owner, or the tenant's first role, `postgres`.
     owner: Option<String>,
+    /// Makes it a branch of this database.
+    parent: Option<String>,
+    /// The moment of the parent's past to branch from, in RFC 3339.
+    as_of: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DatabaseChange {
+    restore_window_seconds: u32,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -24,6 +36,9 @@ pub(super) struct Database {
     name: String,
     owner: String,
     state: DatabaseState,
+    /// What it is a branch of, unless that was dropped.
+    parent: Option<String>,
+    restore_window_seconds: u32,
     /// The compute node that serves it.
     node: Option<String>,
 }
@@ -35,12 +50,14 @@ enum DatabaseState {
     Suspended,
 }
 
-async fn view(management: &Management, tenant: &Tenant, database: &control::Database) -> Database {
+pub(super) async fn view(management: &Management, tenant: &Tenant, database: &control::Database) -> Database {
     let is_active = management.compute.is_active(database.id).await;
     Database {
         name: database.name.clone(),
         owner: tenant.roles.get(&database.owner).map(|owner| owner.name.clone()).unwrap_or_default(),
         state: if is_active { DatabaseState::Active } else { DatabaseState::Suspended },
+        parent: database.parent.and_then(|oid| tenant.databases.get(&oid)).map(|parent| parent.name.clone()),
+        restore_window_seconds: database.restore_window_seconds,
         node: (management.nodes)().into_iter().find(|node| node.service == Service::Compute).map(|node| node.listen),
     }
 }
@@ -55,9 +72,20 @@ pub(super) async fn create(
     Body(new): Body<NewDatabase>,
 ) -> Result<Created<Database>> {
     check_name(&new.name)?;
-    let owner = new.owner.map_or(Ok(FIRST_ROLE_OID), |owner| roles::named(&tenant, &owner).map(|owner| owner.oid))?;
-    let database = control::Database::new(new.name, owner);
-    let database = management.control.create_database(tenant.id, database).await.map_err(failed)?;
+    let owner = new.owner.map(|owner| roles::named(&tenant, &owner).map(|owner| owner.oid)).transpose()?;
+    let created = match (new.parent, new.as_of.map(|time| parse_time("as_of", &time)).transpose()?) {
+        (Some(parent), at_us) => {
+            let source = tenant.source(&parent, at_us, management.clock.wall_us()).map_err(failed)?;
+            let branch = source.database.branch(&new.name, owner.unwrap_or(source.database.owner));
+            management.control.create_branch(tenant.id, branch, source).await
+        }
+        (None, None) => {
+            let database = control::Database::new(new.name, owner.unwrap_or(FIRST_ROLE_OID));
+            management.control.create_database(tenant.id, database).await
+        }
+        (None, Some(_)) => return Err(ApiError::invalid("as_of needs a parent")),
+    };
+    let database = created.map_err(failed)?;
     Ok(Created(path_in(&tenant, "databases", &database.name), view(&management, &tenant, &database).await))
 }
 
@@ -75,6 +103,20 @@ pub(super) async fn list(
 
 pub(super) async fn show(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<Json<Database>> {
     Ok(Json(view(&management, &tenant, named(&tenant, &name)?).await))
+}
+
+pub(super) async fn change(
+    InTenant(tenant): InTenant,
+    management: State,
+    Path(name): Path,
+    Body(DatabaseChange { restore_window_seconds }): Body<DatabaseChange>,
+) -> Result<Json<Database>> {
+    if restore_window_seconds > MAX_RESTORE_WINDOW_SECONDS {
+        return Err(ApiError::invalid(format!("restore_window_seconds is at most {MAX_RESTORE_WINDOW_SECONDS}")));
+    }
+    let database = control::Database { restore_window_seconds, ..named(&tenant, &name)?.clone() };
+    management.control.apply(tenant.id, vec![Change::AlterDatabase(database.clone())]).await.map_err(failed)?;
+    Ok(Json(view(&management, &tenant, &database).await))
 }
 
 pub(super) async fn delete(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<NoContent> {

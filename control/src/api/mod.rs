@@ -10,6 +10,7 @@ mod keys;
 mod nodes;
 mod page;
 mod quota;
+mod restore;
 mod roles;
 mod tenants;
 
@@ -50,11 +51,16 @@ impl Management {
             .route("DELETE /v1/tenants/{tenant}", "Erase a tenant and all its databases", tenants::delete)
             .route("GET /v1/tenants/{tenant}/quota", "Show the limits that the operator has set", quota::show)
             .route("PUT /v1/tenants/{tenant}/quota", "Set or lift limits", quota::change)
-            .route("POST /v1/tenants/{tenant}/databases", "Create a database", databases::create)
+            .route("POST /v1/tenants/{tenant}/databases", "Create a database or a branch", databases::create)
             .route("GET /v1/tenants/{tenant}/databases", "List the databases", databases::list)
             .route("GET /v1/tenants/{tenant}/databases/{database}", "Show a database", databases::show)
+            .route("PATCH /v1/tenants/{tenant}/databases/{database}", "Set the restore window", databases::change)
             .route("DELETE /v1/tenants/{tenant}/databases/{database}", "Drop a database", databases::delete)
             .route("POST /v1/tenants/{tenant}/databases/{database}/suspend", "Suspend a database", databases::suspend)
+            .route("POST /v1/tenants/{tenant}/databases/{database}/restore", "Restore a database", restore::restore)
+            .route("POST /v1/tenants/{tenant}/databases/{database}/reset", "Reset a branch", restore::reset)
+            .route("GET /v1/tenants/{tenant}/dropped", "List the databases that can come back", restore::list_dropped)
+            .route("DELETE /v1/tenants/{tenant}/dropped/{database}", "Erase a dropped database", restore::purge)
             .route("POST /v1/tenants/{tenant}/roles", "Create a role", roles::create)
             .route("GET /v1/tenants/{tenant}/roles", "List the roles", roles::list)
             .route("GET /v1/tenants/{tenant}/roles/{role}", "Show a role", roles::show)
