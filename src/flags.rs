@@ -26,6 +26,8 @@ Unset, each is generated and kept in the data folder. TARN_LOG sets the log leve
     Import(ImportOptions),
     /// Write a table or a query's rows as CSV, JSON Lines or Parquet.
     Export(ExportOptions),
+    #[command(flatten)]
+    Client(tarn_client::Command),
 }
 
 #[derive(Args)]

@@ -21,8 +21,10 @@ const DEFAULT_LOG_FILTER: &str = "error,tarn=info";
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("TARN_LOG").unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("TARN_LOG").unwrap_or_else(|_| DEFAULT_LOG_FILTER.into()))
+        // It would trace a WebSocket's messages, passwords included.
+        .with_env_filter(filter.add_directive("tungstenite=off".parse().expect("it is a directive")))
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         // Reporting that a full disk refused a line would panic, as the report goes to the same place.
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
         Command::Start(flags) => start::run(flags),
         Command::Import(options) => tarn_transfer::import(&options),
         Command::Export(options) => tarn_transfer::export(&options),
+        Command::Client(command) => tarn_client::run(command),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -199,7 +199,7 @@ fn a_stop_does_not_wait_for_a_forgotten_transaction() {
 
 #[test]
 fn the_serverless_driver_and_drizzle_run_over_http_and_websocket() {
-    let tarn = Tarn::unstarted().with("TARN_LOG", "error,tarn=trace,axum=trace").started();
+    let tarn = Tarn::unstarted().with("TARN_LOG", "trace,openraft=off,slatedb=off,tokio_tungstenite=off").started();
     let (operator, password) = (Web::operator(&tarn), "p@ss/w:rd é-5f3a");
     operator.ok("POST /v1/tenants", json!({ "name": "acme", "password": password }));
     let key = operator.new_key("acme", json!({ "scope": "admin" }));
@@ -211,5 +211,6 @@ fn the_serverless_driver_and_drizzle_run_over_http_and_websocket() {
     node.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     let output = node.arg(script).args([&operator.address, password, &key]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-    assert!(!tarn.output().contains("5f3a@"), "the password was logged");
+    let log = tarn.output();
+    assert!(!log.contains("-5f3a@") && !log.contains("tungstenite"), "a password may have been logged");
 }

@@ -3,6 +3,7 @@
 mod analytics;
 mod branches;
 mod columnar;
+mod commands;
 mod concurrency;
 mod definitions;
 mod harness;

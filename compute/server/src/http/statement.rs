@@ -40,7 +40,10 @@ impl Statement {
 
     /// Leaves the statement in the unnamed portal, and returns its columns.
     pub fn bind(&self, session: &Session) -> Result<Vec<Column>> {
-        session.parse("", &self.sql, &[])?;
+        session.parse("", &self.sql, &[]).map_err(|error| match error.message.contains("multiple commands") {
+            true => error.hint("Send them as a batch of separate statements."),
+            false => error,
+        })?;
         let mut types = Vec::new();
         if self.parameters.iter().flatten().any(|parameter| parameter.array.is_some()) {
             session.describe_statement("", |inferred, _| types = inferred.to_vec())?;

@@ -1,0 +1,59 @@
+//! The commands that manage a server and run SQL. They are ordinary clients of its HTTP API.
+//!
+//! Each prints a table, or with `--json` what the API answered. Whatever else it has to say goes to standard error.
+
+mod api;
+mod branches;
+mod databases;
+mod keys;
+mod output;
+mod quotas;
+mod sql;
+mod tenants;
+
+use std::io;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use crate::api::{Api, ApiOptions};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Manage tenants.
+    Tenant(Request<tenants::Action>),
+    /// Manage a tenant's databases.
+    Db(Request<databases::Action>),
+    /// Manage branches of databases.
+    Branch(Request<branches::Action>),
+    /// Show and set a tenant's limits.
+    Quota(Request<quotas::Action>),
+    /// Manage a tenant's API keys.
+    Key(Request<keys::Action>),
+    /// Run SQL over HTTP.
+    Sql(sql::Options),
+}
+
+#[derive(Args)]
+pub struct Request<Action: Subcommand> {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    api: ApiOptions,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    let outcome = match command {
+        Command::Tenant(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Db(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Branch(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Quota(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Key(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Sql(options) => options.run(),
+    };
+    // As in `tarn db list | head`.
+    let is_unread = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) })
+}
