@@ -97,7 +97,8 @@ pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], ro
 fn distinct_argument(aggregates: &[Aggregate]) -> Option<&Expr> {
     let [argument] = &aggregates.first()?.call.args[..] else { return None };
     let is_alike = |aggregate: &Aggregate| {
-        let is_unordered = matches!(name(aggregate), "count" | "sum" | "avg" | "min" | "max") && aggregate.order_by.is_empty();
+        let is_unordered =
+            matches!(name(aggregate), "count" | "sum" | "avg" | "min" | "max") && aggregate.order_by.is_empty();
         is_unordered && aggregate.distinct && aggregate.filter.is_none() && aggregate.call.args[0] == *argument
     };
     aggregates.iter().all(is_alike).then_some(argument)

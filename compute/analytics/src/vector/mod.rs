@@ -265,7 +265,9 @@ impl<'a> Compiler<'a> {
                 compare::like(text, pattern).map(|matches| if name == "~~" { matches } else { logic::not(matches) })
             }
             ([left, right], name) => self.arithmetic(call, name, left, right),
-            ([text], "length" | "char_length" | "character_length") if text.form == Form::Text => Some(length(text.clone())),
+            ([text], "length" | "char_length" | "character_length") if text.form == Form::Text => {
+                Some(length(text.clone()))
+            }
             _ => None,
         };
         fast.or_else(|| self.by_period(call, &args))
