@@ -64,6 +64,7 @@ CHANGES = [
     "DELETE FROM lineitem WHERE l_partkey % 200 = 12",
 ]
 PGBENCH_SECONDS = 10
+WARMING_ROUNDS = 5
 
 
 def statements(number, template, scale):
@@ -149,7 +150,7 @@ def change(tarn, duck, folder):
 
 
 def reads_beside(tarn, url, pgbench, script):
-    """pgbench's reads a second, alone and then with a query looping."""
+    """pgbench's reads a second: its best alone, and with a query looping."""
 
     def rate():
         options = ["--select-only", "--protocol=prepared", "--client=8", "--no-vacuum", f"--time={PGBENCH_SECONDS}"]
@@ -162,13 +163,14 @@ def reads_beside(tarn, url, pgbench, script):
 
     subprocess.run([pgbench, "--initialize", "--scale=10", url], check=True, capture_output=True)
     tarn.execute("CHECKPOINT")
-    rate()
-    alone, done, times, looping = rate(), threading.Event(), [], threading.Thread(target=loop)
+    # The row cache is full of TPC-H, so it warms slowly.
+    before = max(rate() for _ in range(WARMING_ROUNDS))
+    done, times, looping = threading.Event(), [], threading.Thread(target=loop)
     looping.start()
     beside = rate()
     done.set()
     looping.join()
-    return alone, beside, sum(times) / len(times)
+    return max(before, rate()), beside, sum(times) / len(times)
 
 
 def main():
