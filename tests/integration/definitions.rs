@@ -133,3 +133,14 @@ fn an_exclusion_constraint_holds_between_transactions() {
     ask(&mut first, "COMMIT");
     assert_eq!(racing.join().unwrap().code().map(|state| state.code()), Some("23P01"));
 }
+
+#[test]
+fn the_collation_of_a_computed_column_is_refused_and_not_guessed() {
+    let tarn = Tarn::start();
+    let client = &mut tarn.connect();
+    client.batch_execute("CREATE TABLE words (word text)").unwrap();
+    for value in ["max(word COLLATE \"C\")", "percentile_disc(1) WITHIN GROUP (ORDER BY word COLLATE \"POSIX\")"] {
+        assert_eq!(ask(client, &format!("SELECT pg_collation_for({value}) FROM words")), "0A000");
+    }
+    assert_eq!(ask(client, "SELECT pg_collation_for(max(word) COLLATE \"C\") FROM words"), "\"C\"");
+}

@@ -93,6 +93,14 @@ impl<'a> Binder<'a> {
 
     /// The result of `pg_collation_for`. Only the binder knows where a value's collation comes from.
     fn collation_for(&self, argument: &Expr, is_literal: bool) -> Result<Expr> {
+        // An aggregate's result, or a subquery's, is a column that no longer shows what it was computed from.
+        let mut is_computed = |part: &Expr| {
+            matches!(part, Expr::Column(_, ty) if super::type_collation(self.env, *ty).is_some())
+                && self.origin(part).is_none()
+        };
+        if argument.contains(&mut is_computed) && !matches!(argument, Expr::Collate(..)) {
+            return Err(tarn_types::Error::unsupported("pg_collation_for of a computed column"));
+        }
         match super::derive_collation(self.env, argument, &|expr| self.origin(expr)) {
             _ if is_literal => Ok(Expr::null(tarn_types::Type::of(oid::TEXT))),
             Some(name) => Ok(Expr::text(&tarn_types::quote_identifier(&name))),
