@@ -2,7 +2,6 @@
 //!
 //! Those cannot be merged or written out, so each group lives on one thread and all of them must fit in memory.
 
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -11,8 +10,9 @@ use arrow::datatypes::SchemaRef;
 use datafusion_physical_plan::aggregates::group_values::new_group_values;
 use datafusion_physical_plan::aggregates::order::GroupOrdering;
 use futures::{StreamExt, TryStreamExt, stream};
+use tarn_exec::analytics::{compare_keys, directions, is_skipped};
 use tarn_sql::expr::Expr;
-use tarn_sql::query::{Aggregate, Computed, SortKey};
+use tarn_sql::query::{Aggregate, Computed};
 use tarn_types::{Accumulator, Body, Call, Env, Result, SortedInput, Value};
 
 use crate::context::Context;
@@ -63,18 +63,6 @@ pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], ro
 /// What an aggregate takes from each row: its sort keys, and then its arguments unless the keys are those.
 fn operands(aggregate: &Aggregate) -> impl Iterator<Item = &Expr> {
     aggregate.order_by.iter().map(|key| &key.expr).chain(aggregate.call.args.iter().filter(|_| !aggregate.within_group))
-}
-
-fn compare(keys: &[SortKey], left: &[Value], right: &[Value]) -> Ordering {
-    let order = |(key, (left, right)): (&SortKey, (&Value, &Value))| {
-        let is_reversed = if left.is_null() || right.is_null() { key.nulls_first } else { key.descending };
-        if is_reversed { right.cmp(left) } else { left.cmp(right) }
-    };
-    keys.iter().zip(left.iter().zip(right)).map(order).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-}
-
-fn is_skipped(aggregate: &Aggregate, arguments: &[Value]) -> bool {
-    arguments.iter().any(Value::is_null) && aggregate.call.builtin().is_some_and(|function| function.strict)
 }
 
 fn call<'a>(aggregate: &'a Aggregate, context: &'a Context) -> Call<'a> {
@@ -199,7 +187,8 @@ impl Tallies {
             State::Distinct(rows) => rows.into_iter().collect(),
             State::Ordered(rows) => rows,
         };
-        let (keys, compare) = (aggregate.order_by.len(), |a: &[Value], b: &[Value]| compare(&aggregate.order_by, a, b));
+        let (keys, directions) = (aggregate.order_by.len(), directions(aggregate));
+        let compare = |a: &[Value], b: &[Value]| compare_keys(&directions, a, b);
         rows.sort_by(|a, b| compare(a, b));
         if let Some(Body::OrderedSet(body)) = aggregate.call.builtin().map(|function| function.body) {
             let direct = &aggregate.call.args[..aggregate.call.args.len() - keys];

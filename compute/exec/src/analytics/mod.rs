@@ -19,6 +19,9 @@ use tarn_sql::query::{Aggregate, Computed, SortKey};
 use tarn_txn::View;
 use tarn_types::{Formats, Result, Type, Value};
 
+pub use crate::operators::{directions, is_skipped};
+pub use crate::spill::compare_keys;
+
 /// Its methods are called on a statement's fiber.
 pub trait Analytics: Send + Sync {
     /// `None` leaves the job to the row executor: a table is too far ahead of its Parquet, or holds values that Parquet

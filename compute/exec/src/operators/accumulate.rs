@@ -87,7 +87,8 @@ pub fn is_skipped(aggregate: &Aggregate, arguments: &[Value]) -> bool {
         && aggregate.call.builtin().map_or_else(|| folding(aggregate).is_strict, |function| function.strict)
 }
 
-fn directions(aggregate: &Aggregate) -> Vec<Direction> {
+/// How to sort an aggregate's rows: by its `ORDER BY`, and if it is DISTINCT then by its arguments.
+pub fn directions(aggregate: &Aggregate) -> Vec<Direction> {
     let ties = aggregate.call.args.iter().filter(|_| aggregate.distinct).map(|_| Direction::default());
     aggregate.order_by.iter().map(Into::into).chain(ties).collect()
 }

@@ -17,6 +17,7 @@ mod sort;
 mod window;
 mod window_frame;
 
+pub use accumulate::{directions, is_skipped};
 pub use cte::{CteState, finish_changing_ctes};
 pub use lock::{Locked, lock_row};
 pub use meter::{Meters, Reading};
