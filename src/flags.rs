@@ -2,10 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
 use tarn_transfer::{ExportOptions, ImportOptions};
+
+use crate::logging::LogFormat;
 
 /// A serverless PostgreSQL-compatible database on your own bucket.
 #[derive(Parser)]
@@ -13,6 +16,10 @@ use tarn_transfer::{ExportOptions, ImportOptions};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+
+    /// How the log on standard error is written.
+    #[arg(long, global = true, env = "TARN_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -79,6 +86,20 @@ pub struct StartFlags {
     /// The certificate's PEM private key.
     #[arg(long, env = "TARN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+
+    /// Serve HTTPS with that certificate, in place of plain HTTP.
+    #[arg(long, env = "TARN_HTTP_TLS", requires = "tls_cert", value_parser = clap::builder::BoolishValueParser::new())]
+    pub http_tls: bool,
+
+    /// How often usage is saved, and so the most that a crash loses of it.
+    #[arg(long, env = "TARN_USAGE_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = interval)]
+    pub usage_interval: Duration,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(600);
+    if allowed.contains(&interval) { Ok(interval) } else { Err("it is from 100ms to 10m".to_owned()) }
 }
 
 /// The cache's index takes about a five-hundredth of its size in memory.

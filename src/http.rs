@@ -86,8 +86,11 @@ async fn metrics(State(status): State<Arc<Status>>, headers: HeaderMap) -> Respo
         return ApiError::unauthorized("metrics need the operator's token as a bearer token").into_response();
     }
     let mut text = tarn_platform::metrics::render();
-    if let Phase::Serving { server, .. } = &*status.phase.lock() {
-        text.extend(server.upgrade().map(|server| server.metrics()));
+    let phase = status.phase.lock().clone();
+    if let Phase::Serving { server, .. } = phase {
+        // Thousands of databases may be awake.
+        let rendering = tokio::task::spawn_blocking(move || server.upgrade().map(|server| server.metrics()));
+        text.extend(rendering.await.ok().flatten());
     }
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
 }

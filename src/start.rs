@@ -13,6 +13,7 @@ use tarn_columnar::ColumnarBases;
 use tarn_control::ControlService;
 use tarn_platform::control::{DEFAULT_TENANT, FIRST_ROLE_OID, ScramVerifier};
 use tarn_platform::runtime::{Priority, ServiceThread};
+use tarn_platform::usage::Reporter;
 use tarn_platform::{BaseReaders, Bucket, Clock, Control, layout};
 use tarn_server::{Analytics, Server, TlsFiles, max_http_connections};
 use tarn_storage::{Delays, FoldLimits, StorageNode};
@@ -33,6 +34,7 @@ pub struct Services {
     pub control: Arc<ControlService>,
     pub server: Arc<Server>,
     storage: StorageNode,
+    usage: Arc<Reporter>,
     _log_thread: ServiceThread,
 }
 
@@ -60,7 +62,8 @@ async fn serve(flags: &StartFlags, data: &DataFolder) -> Result<()> {
     let status = Arc::new(Status { phase: Mutex::new(Phase::Starting), metrics_token, api: OnceLock::new() });
     http_listener.set_nonblocking(true)?;
     let (http_listener, places) = (tokio::net::TcpListener::from_std(http_listener)?, max_http_connections()?);
-    tokio::spawn(tarn_http::serve(http_listener, http::routes(status.clone()), places as usize));
+    let tls = tls_files(flags).filter(|_| flags.http_tls).map(|files| files.http_acceptor()).transpose()?;
+    tokio::spawn(tarn_http::serve(http_listener, http::routes(status.clone()), places as usize, tls));
 
     let (services, connection_string) = tokio::select! {
         started = start_services(flags, data, pg_listener) => started?,
@@ -68,7 +71,7 @@ async fn serve(flags: &StartFlags, data: &DataFolder) -> Result<()> {
     };
     status.api.get_or_init(|| http::api(&services, token, http_address));
     *status.phase.lock() = Phase::Serving { log: services.log.clone(), server: Arc::downgrade(&services.server) };
-    say(format_args!("HTTP API: http://{http_address}"));
+    say(format_args!("HTTP API: {}://{http_address}", if flags.http_tls { "https" } else { "http" }));
     say(format_args!("Tarn is ready: {connection_string}"));
 
     tokio::select! {
@@ -113,6 +116,7 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
     let connection_string = connection_string(&control, data, listener.local_addr()?)?;
     let control = Arc::new(control);
     storage.take_names_from(control.clone());
+    let usage = Reporter::start(bucket.meters().clone(), control.clone(), flags.usage_interval);
 
     let cores = flags.cores.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let server = tarn_server::start(tarn_server::Config {
@@ -124,13 +128,17 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
         clock,
         listener,
         cores,
-        tls: flags.tls_cert.clone().zip(flags.tls_key.clone()).map(|(certificate, key)| TlsFiles { certificate, key }),
+        tls: tls_files(flags),
         row_cache_bytes: (flags.memory_cache.as_u64() - block_cache_bytes) as usize,
         suspend_after: Some(*flags.suspend_after).filter(|after| !after.is_zero()),
         temp_dir: data.fresh_temp()?,
     });
     let server = Arc::new(server.context("cannot start the PostgreSQL server")?);
-    Ok((Services { log, control, server, storage, _log_thread: log_thread }, connection_string))
+    Ok((Services { log, control, server, storage, usage, _log_thread: log_thread }, connection_string))
+}
+
+fn tls_files(flags: &StartFlags) -> Option<TlsFiles> {
+    flags.tls_cert.clone().zip(flags.tls_key.clone()).map(|(certificate, key)| TlsFiles { certificate, key })
 }
 
 #[cfg(feature = "analytics")]
@@ -150,6 +158,7 @@ async fn stop(services: Services) -> Result<()> {
     let archived = tokio::time::timeout(STOP_TIMEOUT, async {
         services.server.shutdown().await;
         drop(services.storage);
+        services.usage.report().await;
         services.log.shutdown().await
     });
     archived.await.map_err(|_| anyhow!("the bucket is unavailable"))??;

@@ -131,12 +131,13 @@ impl Api {
 
     /// Every page's items.
     pub fn list(&self, mut route: Url) -> Result<Value> {
-        let mut items = Vec::new();
+        let (mut items, query) = (Vec::new(), route.query().map(str::to_owned));
         loop {
             let mut page = self.get(route.clone())?;
             items.append(page["items"].as_array_mut().context("the server did not answer with a list")?);
             let Some(next) = page["next"].as_str() else { return Ok(items.into()) };
-            route.query_pairs_mut().clear().append_pair("limit", "1000").append_pair("after", next);
+            route.set_query(query.as_deref());
+            route.query_pairs_mut().append_pair("limit", "1000").append_pair("after", next);
         }
     }
 

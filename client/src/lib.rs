@@ -10,6 +10,7 @@ mod output;
 mod quotas;
 mod sql;
 mod tenants;
+mod usage;
 
 use std::io;
 
@@ -26,7 +27,7 @@ pub enum Command {
     Db(Request<databases::Action>),
     /// Manage branches of databases.
     Branch(Request<branches::Action>),
-    /// Show and set a tenant's limits.
+    /// Show and set the limits of a tenant or a database.
     Quota(Request<quotas::Action>),
     /// Manage a tenant's API keys.
     Key(Request<keys::Action>),

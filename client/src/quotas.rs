@@ -11,10 +11,16 @@ use crate::output::{cell, print_table};
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Show the limits that the operator has set for a tenant.
-    Show,
+    /// Show the limits that the operator has set for a tenant, or those of a database.
+    Show {
+        #[arg(long, short)]
+        database: Option<String>,
+    },
     /// Set or lift limits. Those not named stay as they are.
     Set {
+        /// Limit this database, and not the whole tenant.
+        #[arg(long, short)]
+        database: Option<String>,
         /// Such as max_connections=20, max_storage_bytes=10GiB or max_qps=none. `show` lists the names.
         #[arg(required = true, value_name = "LIMIT=VALUE", value_parser = setting)]
         settings: Vec<(String, Value)>,
@@ -36,10 +42,14 @@ fn setting(text: &str) -> Result<(String, Value)> {
 
 impl Action {
     pub fn run(self, api: &Api) -> Result<()> {
-        let route = api.tenant_route(&["quota"])?;
+        let (Self::Show { database } | Self::Set { database, .. }) = &self;
+        let route = match database {
+            Some(database) => api.tenant_route(&["databases", database, "quota"])?,
+            None => api.tenant_route(&["quota"])?,
+        };
         let quota = match self {
-            Self::Show => api.get(route)?,
-            Self::Set { settings } => api.call(Method::PUT, route, &settings.into_iter().collect())?,
+            Self::Show { .. } => api.get(route)?,
+            Self::Set { settings, .. } => api.call(Method::PUT, route, &settings.into_iter().collect())?,
         };
         if api.prints_json {
             return api.print(&quota, &[]);

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::api::Api;
 use crate::output::confirm;
+use crate::usage;
 
 const FIELDS: &[&str] = &["name", "database_count", "role_count", "password"];
 
@@ -22,8 +23,10 @@ pub enum Action {
     List,
     /// Show a tenant.
     Show { name: Option<String> },
-    /// List the changes made to a tenant through the API, newest first.
+    /// List the changes made to a tenant, newest first.
     Audit { name: Option<String> },
+    /// Show what a tenant or one of its databases has used.
+    Usage(usage::Options),
     /// Erase a tenant and all its databases.
     Delete {
         name: String,
@@ -51,8 +54,9 @@ impl Action {
             Self::List => api.print(&api.list(api.route(&["tenants"])?)?, FIELDS),
             Self::Show { name } => api.print(&api.get(route(&name, &[])?)?, FIELDS),
             Self::Audit { name } => {
-                api.print(&api.list(route(&name, &["audit"])?)?, &["time", "actor", "method", "path", "status"])
+                api.print(&api.list(route(&name, &["audit"])?)?, &["time", "actor", "action", "object", "fields"])
             }
+            Self::Usage(options) => options.run(api),
             Self::Delete { name, yes } => {
                 confirm(&format!("Erase tenant \"{name}\" and all its databases?"), yes)?;
                 api.delete(route(&Some(name), &[])?)

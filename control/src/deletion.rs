@@ -4,21 +4,23 @@ use std::sync::atomic::Ordering;
 
 use tarn_format::DatabaseId;
 use tarn_platform::Control;
-use tarn_platform::control::{ControlError, Tenant};
+use tarn_platform::control::{Actor, ControlError, Tenant};
 
 use crate::ControlService;
+use crate::audit::Deed;
 use crate::entry::{Edits, Entry};
+use crate::usage::Account;
 
 impl ControlService {
     /// Returns the databases that went with it. The caller must not give up on it, or the log could be left ahead of
     /// memory.
-    pub(crate) async fn delete_tenant(&self, name: &str) -> Result<Vec<DatabaseId>, ControlError> {
+    pub(crate) async fn delete_tenant(&self, name: &str, by: Actor) -> Result<Vec<DatabaseId>, ControlError> {
         let mut writer = self.0.writer.lock().await;
         let Some(tenant) = self.tenant_named(name) else { return Ok(Vec::new()) };
         let mut edits = Edits::between(&tenant, &Tenant { id: tenant.id, ..Tenant::default() }, 0, writer.counters);
         edits.deletes.extend(edits.puts.extract_if(.., |entry| matches!(entry, Entry::Tenant { .. })));
         let dropped = edits.dropped_databases();
-        writer.stream.write(edits).await?;
+        self.0.write_audited(&mut writer, edits, &tenant, &by, vec![Deed::new("tenant.delete", name)]).await?;
         writer.next_oids.remove(&tenant.id);
         {
             let mut tenants = self.0.tenants.write();
@@ -27,12 +29,15 @@ impl ControlService {
         }
         self.0.version.fetch_add(1, Ordering::Release);
         if let Err(error) = writer.stream.finish_drops(dropped.clone()).await {
-            tracing::warn!("a deleted tenant's data stays until the next start: {error}");
+            tracing::warn!(tenant = name, %error, "a deleted tenant's data stays until the next start");
         }
+        self.0.follow_usage(&tenant, &Tenant::default(), &dropped).await;
+        self.0.usage.lock().ledger.close(Account { tenant: tenant.id, database: None });
+        self.0.save_usage_or_warn(&mut writer).await;
         drop(writer);
         // Until then, a start from the bucket alone would bring it back.
         if let Err(error) = self.0.log.archive().await {
-            tracing::warn!("a tenant's deletion is not in the bucket yet: {error}");
+            tracing::warn!(tenant = name, %error, "a tenant's deletion is not in the bucket yet");
         }
         Ok(dropped)
     }

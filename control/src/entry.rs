@@ -7,6 +7,7 @@ use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versione
 use tarn_platform::control::{ApiKey, Database, Former, Quota, Role, Tenant};
 
 use crate::audit::AuditEvent;
+use crate::usage::{Receipt, Row, RowKey};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Entry {
@@ -25,6 +26,9 @@ pub(crate) enum Entry {
     Former(TenantId, Former),
     Key(TenantId, ApiKey),
     Audit(AuditEvent),
+    Usage(RowKey, Row),
+    /// By the id of the process that reports.
+    Receipt(u64, Receipt),
 }
 
 impl Versioned for Entry {
@@ -44,8 +48,14 @@ impl Entry {
             Self::Dropping(database) => (b'x', database.0, 0),
             Self::Key(tenant, _) => (b'k', tenant.0, 0),
             Self::Audit(event) => (b'a', event.time_us as u64, 0),
+            Self::Usage(RowKey { account, .. }, _) => (b'u', account.tenant.0, account.database.unwrap_or(0)),
+            Self::Receipt(reporter, _) => (b'p', *reporter, 0),
         };
-        let name = if let Self::Key(_, key) = self { key.id.as_bytes() } else { &[] };
+        let name = match self {
+            Self::Key(_, key) => key.id.as_bytes(),
+            Self::Usage(key, _) => &[&[key.period as u8][..], &key.number.to_be_bytes()].concat(),
+            _ => &[],
+        };
         key::join(StorageId::CATALOG, &[&[kind][..], &id.to_be_bytes(), &oid.to_be_bytes(), name].concat())
     }
 }

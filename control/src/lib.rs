@@ -9,6 +9,7 @@ mod deletion;
 mod entry;
 mod lifecycle;
 mod stream;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,8 +19,9 @@ use async_trait::async_trait;
 use parking_lot::RwLock;
 use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::control::{
-    Change, ControlError, Database, FIRST_DATABASE_OID, FIRST_ROLE_OID, Role, Source, Tenant, scram_verifier,
+    Actor, Change, ControlError, Database, FIRST_DATABASE_OID, FIRST_ROLE_OID, Role, Source, Tenant, scram_verifier,
 };
+use tarn_platform::usage::Report;
 use tarn_platform::{Bases, Clock, Control, LogUpkeep};
 use tokio::sync::Mutex;
 
@@ -27,6 +29,7 @@ use audit::AuditLog;
 use entry::{Counters, Entry};
 pub use stream::OpenError;
 use stream::Stream;
+use usage::Usage;
 
 /// PostgreSQL's OIDs below this are built in. A tenant's roles and databases count up from here.
 const FIRST_OID: u32 = 16384;
@@ -36,6 +39,7 @@ pub struct ControlService(Arc<Shared>);
 struct Shared {
     tenants: RwLock<Tenants>,
     audit: RwLock<AuditLog>,
+    usage: parking_lot::Mutex<Usage>,
     version: AtomicU64,
     writer: Mutex<Writer>,
     log: Arc<dyn LogUpkeep>,
@@ -62,7 +66,7 @@ impl ControlService {
         lifecycle::align(&*log, &entries).await?;
         let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
-        let mut audit = AuditLog::default();
+        let (mut audit, mut usage) = (AuditLog::default(), Usage::default());
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
@@ -80,6 +84,8 @@ impl ControlService {
                 Entry::Dropping(database) => dropped.push(database),
                 Entry::Key(id, key) => drop(loaded.entry(id).or_default().keys.insert(key.id.clone(), key)),
                 Entry::Audit(event) => audit.insert(event),
+                Entry::Usage(key, row) => usage.ledger.load(key, row),
+                Entry::Receipt(reporter, receipt) => drop(usage.receipts.insert(reporter, receipt)),
             }
         }
         writer.stream.finish_drops(dropped).await?;
@@ -88,17 +94,24 @@ impl ControlService {
         let shared = Arc::new(Shared {
             tenants: RwLock::new(tenants),
             audit: RwLock::new(audit),
+            usage: usage.into(),
             version: AtomicU64::new(1),
             writer: Mutex::new(writer),
             log,
             clock,
         });
+        shared.align_usage().await;
+        shared.save_usage_or_warn(&mut *shared.writer.lock().await).await;
         tokio::spawn(lifecycle::expire_forever(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 
     /// Creates a tenant with a superuser and a database, both called `postgres`.
     pub async fn create_tenant(&self, name: &str, password: &str) -> Result<TenantId, ControlError> {
+        self.create_tenant_as(name, password, Actor::System).await
+    }
+
+    async fn create_tenant_as(&self, name: &str, password: &str, by: Actor) -> Result<TenantId, ControlError> {
         let superuser = Role {
             oid: FIRST_ROLE_OID,
             name: "postgres".into(),
@@ -113,7 +126,7 @@ impl ControlService {
             ..Role::default()
         };
         let (name, since_us) = (name.to_owned(), self.0.clock.wall_us());
-        self.change(move |tenants, writer| {
+        self.change(by, move |tenants, writer| {
             if tenants.ids_by_name.contains_key(&name) {
                 return Err(ControlError::DuplicateTenant(name));
             }
@@ -134,7 +147,7 @@ impl ControlService {
     }
 
     /// Runs `edit`, which returns one tenant as it should be, and makes that so.
-    async fn change<T, E>(&self, edit: E) -> Result<T, ControlError>
+    async fn change<T, E>(&self, by: Actor, edit: E) -> Result<T, ControlError>
     where
         T: Send + 'static,
         E: FnOnce(&Tenants, &mut Writer) -> Result<(Tenant, T), ControlError> + Send + 'static,
@@ -144,7 +157,7 @@ impl ControlService {
         let task = tokio::spawn(async move {
             let mut writer = shared.writer.lock().await;
             let (after, output) = edit(&shared.tenants.read(), &mut writer)?;
-            shared.commit(&mut writer, after, None).await.map(|()| output)
+            shared.commit(&mut writer, after, None, &by).await.map(|()| output)
         });
         task.await.map_err(|error| ControlError::Unavailable(error.to_string()))?
     }
@@ -185,16 +198,16 @@ impl Control for ControlService {
     }
 
     async fn allocate_oid(&self, id: TenantId) -> Result<u32, ControlError> {
-        self.change(move |tenants, writer| {
+        self.change(Actor::System, move |tenants, writer| {
             let tenant = tenants.copy(id)?;
             writer.allocate_oid(&tenant).map(|oid| (tenant, oid))
         })
         .await
     }
 
-    async fn create_database(&self, id: TenantId, database: Database) -> Result<Database, ControlError> {
+    async fn create_database(&self, id: TenantId, database: Database, by: Actor) -> Result<Database, ControlError> {
         let since_us = self.0.clock.wall_us();
-        self.change(move |tenants, writer| {
+        self.change(by, move |tenants, writer| {
             let mut tenant = tenants.copy(id)?;
             let (oid, id) = (writer.allocate_oid(&tenant)?, writer.counters.allocate_database());
             let database = Database { id, oid, revision: 0, since_us, ..database };
@@ -204,24 +217,43 @@ impl Control for ControlService {
         .await
     }
 
-    async fn create_branch(&self, id: TenantId, branch: Database, source: Source) -> Result<Database, ControlError> {
-        self.branch(id, branch, source).await
+    async fn create_branch(
+        &self,
+        id: TenantId,
+        branch: Database,
+        source: Source,
+        by: Actor,
+    ) -> Result<Database, ControlError> {
+        self.branch(id, branch, source, by).await
     }
 
-    async fn restore_database(&self, id: TenantId, oid: u32, from: Source) -> Result<Option<DatabaseId>, ControlError> {
-        self.restore(id, oid, from).await
+    async fn restore_database(
+        &self,
+        id: TenantId,
+        oid: u32,
+        from: Source,
+        by: Actor,
+    ) -> Result<Option<DatabaseId>, ControlError> {
+        self.restore(id, oid, from, by).await
     }
 
-    async fn purge_database(&self, id: TenantId, oid: u32) -> Result<(), ControlError> {
-        self.purge(id, oid).await
+    async fn purge_database(&self, id: TenantId, oid: u32, by: Actor) -> Result<(), ControlError> {
+        self.purge(id, oid, by).await
     }
 
-    async fn apply(&self, id: TenantId, changes: Vec<Change>) -> Result<(), ControlError> {
-        self.change(move |tenants, _| {
+    async fn apply(&self, id: TenantId, changes: Vec<Change>, by: Actor) -> Result<(), ControlError> {
+        self.change(by, move |tenants, _| {
             let mut tenant = tenants.copy(id)?;
             changes.iter().try_for_each(|change| tenant.apply(change))?;
             Ok((tenant, ()))
         })
         .await
+    }
+
+    async fn report_usage(&self, report: Report) -> Result<(), ControlError> {
+        let shared = self.0.clone();
+        // A task of its own, so that a caller who gives up cannot leave a write half done.
+        let task = tokio::spawn(async move { shared.accept_usage(&report).await });
+        task.await.map_err(|error| ControlError::Unavailable(error.to_string()))?
     }
 }

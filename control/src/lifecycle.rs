@@ -9,11 +9,11 @@ use std::time::Duration;
 use imbl::ordmap::DiffItem;
 use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::LogUpkeep;
-use tarn_platform::control::{ControlError, Database, FIRST_ROLE_OID, Former, Source, Tenant};
+use tarn_platform::control::{Actor, ControlError, Database, FIRST_ROLE_OID, Former, Source, Tenant};
 use tarn_platform::log::LogError;
 
 use crate::entry::{Edits, Entry};
-use crate::{ControlService, Shared, Writer};
+use crate::{ControlService, Shared, Writer, audit};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -23,9 +23,10 @@ impl ControlService {
         tenant: TenantId,
         database: Database,
         source: Source,
+        by: Actor,
     ) -> Result<Database, ControlError> {
         let parent = Some(source.database.oid);
-        self.fork(tenant, source, move |tenant, writer, id, since_us| {
+        self.fork(tenant, source, by, move |tenant, writer, id, since_us| {
             let branch = Database { id, oid: writer.allocate_oid(tenant)?, revision: 0, since_us, parent, ..database };
             tenant.put_database(branch.clone()).map(|()| branch)
         })
@@ -37,8 +38,9 @@ impl ControlService {
         tenant: TenantId,
         oid: u32,
         source: Source,
+        by: Actor,
     ) -> Result<Option<DatabaseId>, ControlError> {
-        self.fork(tenant, source, move |tenant, _, id, since_us| {
+        self.fork(tenant, source, by, move |tenant, _, id, since_us| {
             let live = tenant.databases.get(&oid).cloned();
             let last = || tenant.formers.values().map(|former| &former.database).rfind(|it| it.oid == oid).cloned();
             let mut database = live.clone().or_else(last).ok_or(ControlError::UnknownDatabase(oid))?;
@@ -52,8 +54,8 @@ impl ControlService {
         .await
     }
 
-    pub(crate) async fn purge(&self, tenant: TenantId, oid: u32) -> Result<(), ControlError> {
-        self.change(move |tenants, _| {
+    pub(crate) async fn purge(&self, tenant: TenantId, oid: u32, by: Actor) -> Result<(), ControlError> {
+        self.change(by, move |tenants, _| {
             let mut tenant = tenants.copy(tenant)?;
             if let Some(live) = tenant.databases.get(&oid) {
                 return Err(ControlError::NotDropped(live.name.clone()));
@@ -67,7 +69,7 @@ impl ControlService {
     }
 
     /// `edit` puts the new stream in the tenant, given its id and the time.
-    async fn fork<T, E>(&self, tenant: TenantId, source: Source, edit: E) -> Result<T, ControlError>
+    async fn fork<T, E>(&self, tenant: TenantId, source: Source, by: Actor, edit: E) -> Result<T, ControlError>
     where
         T: Send + 'static,
         E: FnOnce(&mut Tenant, &mut Writer, DatabaseId, i64) -> Result<T, ControlError> + Send + 'static,
@@ -99,7 +101,7 @@ impl ControlService {
                 writer.stream.finish_drops(vec![id]).await?;
                 return Err(refusal(error));
             }
-            shared.commit(&mut writer, tenant, Some(id)).await.map(|()| output)
+            shared.commit(&mut writer, tenant, Some(id), &by).await.map(|()| output)
         });
         task.await.map_err(|error| ControlError::Unavailable(error.to_string()))?
     }
@@ -112,6 +114,7 @@ impl Shared {
         writer: &mut Writer,
         mut after: Tenant,
         forked: Option<DatabaseId>,
+        by: &Actor,
     ) -> Result<(), ControlError> {
         let before = self.tenants.read().by_id.get(&after.id).cloned().unwrap_or_default();
         let (next_oid, counters) = (writer.next_oids[&after.id], writer.counters);
@@ -119,7 +122,8 @@ impl Shared {
         let mut edits = Edits::between(&before, &after, next_oid, counters);
         edits.deletes.extend(forked.map(Entry::Dropping));
         let (dropped, entries) = (edits.dropped_databases(), edits.puts.clone());
-        writer.stream.write(edits).await?;
+        let deeds = if *by == Actor::System { Vec::new() } else { audit::deeds(&before, &after) };
+        self.write_audited(writer, edits, &after, by, deeds).await?;
         // Before anybody can reach a stream's successor.
         align(&*self.log, &entries).await.map_err(|error| writer.stream.fail(error))?;
 
@@ -127,6 +131,7 @@ impl Shared {
         let recorded = after.clone();
         end_new_formers(&before, &mut after, self.clock.wall_us());
         let later_ends = Edits::between(&recorded, &after, next_oid, counters);
+        self.follow_usage(&before, &after, &dropped).await;
         self.tenants.write().insert(after);
         self.version.fetch_add(1, std::sync::atomic::Ordering::Release);
         let tidying = async {
@@ -136,8 +141,9 @@ impl Shared {
             writer.stream.finish_drops(dropped).await
         };
         if let Err(error) = tidying.await {
-            tracing::warn!("a dropped database's data stays until the next start: {error}");
+            tracing::warn!(tenant = before.name, %error, "a dropped database's data stays until the next start");
         }
+        self.save_usage_or_warn(writer).await;
         Ok(())
     }
 }
@@ -178,7 +184,7 @@ pub(crate) async fn expire_forever(shared: Weak<Shared>) {
         let is_due = |tenant: &&Arc<Tenant>| tenant.formers.values().any(|former| former.has_expired(now_us));
         let due: Vec<_> = control.0.tenants.read().by_id.values().filter(is_due).map(|tenant| tenant.id).collect();
         for id in due {
-            let expiring = control.change(move |tenants, _| {
+            let expiring = control.change(Actor::System, move |tenants, _| {
                 let mut tenant = tenants.copy(id)?;
                 remove_formers(&mut tenant, |former| former.has_expired(now_us));
                 Ok((tenant, ()))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tarn_control::ControlService;
 use tarn_format::DatabaseId;
-use tarn_platform::control::{Change, ControlError, Database, FIRST_ROLE_OID, Membership, Role, ScramVerifier};
+use tarn_platform::control::{Actor, Change, ControlError, Database, FIRST_ROLE_OID, Membership, Role, ScramVerifier};
 use tarn_platform::log::LogError;
 use tarn_platform::{BaseReaders, Bucket, Clock, Control, Log, LogUpkeep};
 use tarn_storage::{Delays, StorageNode};
@@ -44,7 +44,7 @@ async fn everything_comes_back_from_the_base_and_the_log() {
     let control = below.control().await;
     let id = control.create_tenant("acme", "secret").await.unwrap();
     let oid = control.allocate_oid(id).await.unwrap();
-    let dropped = control.create_database(id, Database::new("scratch", FIRST_ROLE_OID)).await.unwrap();
+    let dropped = control.create_database(id, Database::new("scratch", FIRST_ROLE_OID), Actor::Operator).await.unwrap();
     below.log.checkpoint(DatabaseId::CONTROL, tarn_format::Lsn(3)).await.unwrap();
     control
         .apply(id, vec![Change::CreateRole(role(oid, "ann")), Change::DropDatabase { oid: dropped.oid }])
@@ -69,7 +69,10 @@ async fn a_batch_applies_whole_or_not_at_all() {
     let id = control.create_tenant("acme", "secret").await.unwrap();
     let member_of = vec![Membership { role: 20, grantor: FIRST_ROLE_OID, admin: false, inherit: true, set: true }];
     let member = Role { member_of, ..role(21, "bob") };
-    control.apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())]).await.unwrap();
+    control
+        .apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())], Actor::Operator)
+        .await
+        .unwrap();
     let (version, before) = (control.version(), control.tenant(id).unwrap());
 
     let refusals = [
@@ -80,12 +83,12 @@ async fn a_batch_applies_whole_or_not_at_all() {
         (Change::DropDatabase { oid: 99 }, "3D000"),
     ];
     for (change, sqlstate) in refusals {
-        let outcome = control.apply(id, vec![Change::DropRole { oid: 20 }, change]).await;
+        let outcome = control.apply(id, vec![Change::DropRole { oid: 20 }, change], Actor::Operator).await;
         assert_eq!(outcome.unwrap_err().sqlstate(), sqlstate);
     }
     assert_eq!((control.version(), control.tenant(id).unwrap()), (version, before));
 
-    control.apply(id, vec![Change::DropRole { oid: 20 }]).await.unwrap();
+    control.apply(id, vec![Change::DropRole { oid: 20 }], Actor::Operator).await.unwrap();
     assert!(control.version() > version && control.tenant(id).unwrap().roles[&21].member_of.is_empty());
 }
 
@@ -96,16 +99,16 @@ async fn replaced_and_dropped_streams_end_with_their_window_and_no_sooner() {
     let bases = BaseReaders::new(below.bucket.clone(), 1 << 20);
     let control = ControlService::open(below.log.clone(), &bases, clock.clone()).await.unwrap();
     let id = control.create_tenant("acme", "secret").await.unwrap();
-    let first = control.create_database(id, Database::new("shop", FIRST_ROLE_OID)).await.unwrap();
+    let first = control.create_database(id, Database::new("shop", FIRST_ROLE_OID), Actor::Operator).await.unwrap();
     let source = |day: u32| {
         let at_us = Some((DAY * day).as_micros() as i64);
         control.tenant(id).unwrap().source("shop", at_us, clock.wall_us())
     };
     clock.advance(2 * DAY);
-    assert_eq!(control.restore_database(id, first.oid, source(1).unwrap()).await, Ok(Some(first.id)));
+    assert_eq!(control.restore_database(id, first.oid, source(1).unwrap(), Actor::Operator).await, Ok(Some(first.id)));
     assert_eq!(below.log.claim(first.id).await, Err(LogError::Dropped));
     clock.advance(2 * DAY);
-    control.apply(id, vec![Change::DropDatabase { oid: first.oid }]).await.unwrap();
+    control.apply(id, vec![Change::DropDatabase { oid: first.oid }], Actor::Operator).await.unwrap();
     clock.advance(2 * DAY);
     assert_eq!([1, 3].map(|day| source(day).unwrap().stream), [first.id, first.id.next()]);
     assert_eq!(source(5).unwrap_err().sqlstate(), "22023");
@@ -115,8 +118,8 @@ async fn replaced_and_dropped_streams_end_with_their_window_and_no_sooner() {
     while control.tenant(id).unwrap().formers.len() > 1 {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    assert_eq!(control.restore_database(id, first.oid, stale).await.unwrap_err().sqlstate(), "3D000");
+    assert_eq!(control.restore_database(id, first.oid, stale, Actor::Operator).await.unwrap_err().sqlstate(), "3D000");
     assert_eq!(below.log.fork(DatabaseId(99), first.id, None).await, Err(LogError::Dropped));
-    assert_eq!(control.restore_database(id, first.oid, source(3).unwrap()).await, Ok(None));
+    assert_eq!(control.restore_database(id, first.oid, source(3).unwrap(), Actor::Operator).await, Ok(None));
     assert_eq!(below.control().await.tenant(id), control.tenant(id));
 }

@@ -149,7 +149,9 @@ impl Folder {
         if self.database == DatabaseId::CONTROL || self.tables.has_parquet() {
             self.node.databases.refresh(&self.node.bucket).await?;
         }
+        let size_bytes = publication.size_bytes;
         self.node.log.publish(self.database, publication).await?;
+        self.node.bucket.meters().of(self.database).note_stored(size_bytes);
         metrics::BASES_PUBLISHED.add(1);
         Ok(())
     }

@@ -138,7 +138,7 @@ impl Worker {
             Ok(()) | Err(StorageError::Log(LogError::Dropped)) => {}
             Err(error) => {
                 metrics::STORAGE_FAILURES.add(1);
-                tracing::warn!("could not {verb} database {}, and will try again: {error}", self.database);
+                tracing::warn!(stream = self.database.0, %error, "could not {verb} a database, and will try again");
             }
         }
         outcome.is_ok()

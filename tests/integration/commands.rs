@@ -59,7 +59,7 @@ fn a_tenant_is_set_up_used_and_erased() {
     run("db purge test --yes", &[]);
     assert_refused(&mut keyed("db delete tset --yes", &[]), "\"tset\" does not exist");
     assert_refused(&mut keyed("sql -t default", &["SELECT 1"]), "not for tenant");
-    assert!(run("tenant audit", &[]).contains("/v1/tenants/big_co/dropped/test"));
+    assert!(run("tenant audit", &[]).contains("database.purge"));
     run("key revoke", &[key["id"].as_str().unwrap()]);
     assert_refused(&mut keyed("db list", &[]), "unauthorized");
 

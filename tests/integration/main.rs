@@ -1,6 +1,7 @@
 //! Tests that run the real `tarn` binary, all in one test program so that it is linked once.
 
 mod analytics;
+mod audit;
 mod branches;
 mod columnar;
 mod commands;
@@ -11,6 +12,7 @@ mod http_sql;
 mod iceberg;
 mod logins;
 mod management;
+mod monitoring;
 mod outages;
 mod programs;
 mod protocol;
@@ -24,5 +26,6 @@ mod startup;
 mod tenancy;
 mod time_series;
 mod transfer;
+mod usage;
 mod web;
 mod wire;

@@ -43,7 +43,7 @@ fn a_deleted_tenant_loses_its_sessions_and_keys_and_leaves_nothing_to_its_succes
     operator.new_tenant("acme");
     assert_eq!(ask(&mut log_in(&tarn, "postgres.acme", PASSWORD).unwrap(), "TABLE t"), "42P01");
     assert_eq!(operator.with_token(&key).call("GET /v1/tenants/acme", Value::Null).outcome(), "401 unauthorized");
-    assert_eq!(column(&operator.get("/v1/tenants/acme/audit"), "method"), json!(["POST"]));
+    assert_eq!(column(&operator.get("/v1/tenants/acme/audit"), "action"), json!(["tenant.create"]));
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn keys_and_the_audit_log_survive_a_crash_and_hold_no_secret() {
     let id = keys["items"][0]["id"].as_str().unwrap();
     let newest = admin.get("/v1/tenants/default/audit?limit=1");
     assert_eq!(column(&newest, "actor"), json!([format!("key:{id}")]));
-    assert_eq!(column(&newest, "path"), json!([format!("{DATABASES}/shop")]));
+    assert_eq!([column(&newest, "action"), column(&newest, "object")], [json!(["database.create"]), json!(["shop"])]);
     let older = operator.get(&format!("/v1/audit?after={}", newest["next"].as_str().unwrap()));
     assert_eq!((column(&older, "actor"), &older["next"]), (json!(["operator"]), &Value::Null));
     assert!(!format!("{keys}{older}{}", tarn.output()).contains(secret));

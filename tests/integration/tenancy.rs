@@ -100,6 +100,28 @@ fn no_route_lets_a_key_beyond_its_tenant_or_its_scope() {
 }
 
 #[test]
+fn no_route_in_a_keys_own_tenant_reaches_what_another_has_named() {
+    let (_tarn, operator, key_id) = start();
+    let rival = operator.with_token(&operator.new_key("rival", json!({ "scope": "admin" })));
+    let gets = routes(&operator, &key_id).into_iter().filter(|route| route.starts_with("GET /v1/tenants/victim"));
+    // Usage grows with time, and a backup is not text.
+    let gets: Vec<_> = gets.filter(|route| !route.ends_with("/usage") && !route.ends_with("/backup")).collect();
+    let state = || gets.iter().map(|route| operator.ok(route, Value::Null)).collect::<Vec<_>>();
+    let before = state();
+    for route in routes(&operator, &key_id).iter().filter(|route| route.contains("/victim")) {
+        let is_named = ["secrets", "keeper", &key_id].iter().any(|name| route.contains(name));
+        for body in [Value::Null, json!({ "name": "copy", "parent": "secrets" }), json!({ "login": false })] {
+            let reply = rival.call(&route.replace("victim", "rival"), body);
+            assert!(reply.status >= 400 || reply.status == 204 || !is_named, "{route}: {}", reply.status);
+            assert!(
+                reply.status >= 400 || !["victim", "secrets", "keeper"].iter().any(|word| reply.text().contains(word))
+            );
+        }
+    }
+    assert_eq!(state(), before);
+}
+
+#[test]
 fn a_transaction_answers_only_to_the_credentials_that_began_it() {
     let (_tarn, operator, _) = start();
     let [owner, twin, rival] = ["victim", "victim", "rival"]
@@ -122,12 +144,18 @@ fn a_superuser_stays_within_its_tenant() {
     let connect = |login: &str, database: &str| Client::connect(&url(login, database), NoTls);
     let (victims, rivals) = ("postgres.victim:victims-own", format!("postgres.rival:{PASSWORD}"));
     let (mut victim, mut rival) = (connect(victims, "postgres").unwrap(), connect(&rivals, "postgres").unwrap());
+    for client in [&mut victim, &mut rival] {
+        assert_eq!(ask(client, "CREATE EXTENSION pg_stat_statements"), "");
+    }
     ask(&mut victim, "CREATE TABLE secrets AS SELECT 1; LISTEN news; PREPARE secrets AS SELECT 1");
     let pid = ask(&mut victim, "BEGIN; LOCK secrets; SELECT pg_backend_pid() FROM pg_advisory_lock(1) secrets");
 
-    let relations = "SELECT oid::regclass FROM pg_class WHERE relkind IN ('r', 'v') AND oid < 16384";
+    let relations =
+        "SELECT oid::regclass FROM pg_class WHERE relkind IN ('r', 'v') AND (oid < 16384 OR relname ~ '^pg_')";
     let relations = ask(&mut rival, relations);
-    assert!(relations.contains("pg_stat_activity") && relations.contains("pg_authid"), "{relations}");
+    for view in ["pg_stat_activity", "pg_locks", "pg_database", "pg_authid", "pg_stat_statements"] {
+        assert!(relations.split(' ').any(|relation| relation == view), "{relations}");
+    }
     for relation in relations.split(' ') {
         let rows = ask(&mut rival, &format!("TABLE {relation}"));
         assert!(!["secrets", "keeper", "victim"].iter().any(|word| rows.contains(word)), "{relation}: {rows}");
@@ -136,6 +164,11 @@ fn a_superuser_stays_within_its_tenant() {
         (format!("SELECT pg_cancel_backend({pid}), pg_terminate_backend({pid})"), "f|f"),
         (format!("SELECT count(*) FROM pg_locks WHERE pid = {pid}"), "0"),
         ("SELECT pg_try_advisory_lock(1)".to_owned(), "t"),
+        ("SELECT pg_stat_statements_reset() IS NOT NULL".to_owned(), "t"),
+        ("ALTER TENANT victim SET QUOTA (max_qps = 1)".to_owned(), "42501"),
+        ("ALTER DATABASE secrets SET QUOTA (max_qps = 1)".to_owned(), "3D000"),
+        ("CREATE BRANCH copied FROM secrets".to_owned(), "3D000"),
+        ("PURGE DATABASE secrets".to_owned(), "3D000"),
         ("NOTIFY news".to_owned(), ""),
         ("TABLE secrets".to_owned(), "42P01"),
         ("DROP DATABASE secrets".to_owned(), "3D000"),
@@ -169,6 +202,7 @@ fn a_superuser_stays_within_its_tenant() {
         assert_eq!(Reply::to(request.body(r#"{"query": "SELECT 1"}"#)).json()["code"], code);
     }
     assert_eq!(ask(&mut victim, "COMMIT; TABLE secrets"), "1");
+    assert_eq!(ask(&mut victim, "SELECT calls FROM pg_stat_statements WHERE query = 'LOCK secrets'"), "1");
     assert!(victim.notifications().is_empty());
     assert_eq!(operator.get("/v1/tenants/victim")["role_count"], 2);
 }

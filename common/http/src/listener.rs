@@ -14,12 +14,15 @@ use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 /// How long a connection may take over a request's headers, or be idle between requests.
 const HEADER_TIME: Duration = Duration::from_secs(75);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long the rest of a refused body is taken and thrown away.
 const DISCARD_TIME: Duration = Duration::from_secs(5);
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -35,12 +38,12 @@ pub struct Peer {
     _place: Arc<OwnedSemaphorePermit>,
 }
 
-/// Connections beyond `max_connections` wait in the listener's queue.
-pub async fn serve(listener: TcpListener, router: Router, max_connections: usize) {
+/// Connections beyond `max_connections` wait in the listener's queue. With `tls`, plain HTTP is not spoken.
+pub async fn serve(listener: TcpListener, router: Router, max_connections: usize, tls: Option<TlsAcceptor>) {
     let places = Arc::new(Semaphore::new(max_connections));
     while let Ok(place) = places.clone().acquire_owned().await {
         match listener.accept().await {
-            Ok((socket, _)) => drop(tokio::spawn(converse(socket, router.clone(), place))),
+            Ok((socket, _)) => drop(tokio::spawn(converse(socket, router.clone(), place, tls.clone()))),
             Err(error) => {
                 tracing::warn!(%error, "could not accept an HTTP connection");
                 tokio::time::sleep(ACCEPT_RETRY).await;
@@ -49,11 +52,27 @@ pub async fn serve(listener: TcpListener, router: Router, max_connections: usize
     }
 }
 
-/// When the client leaves, the future of its request is dropped.
-async fn converse(socket: TcpStream, router: Router, place: OwnedSemaphorePermit) -> io::Result<()> {
+async fn converse(
+    socket: TcpStream,
+    router: Router,
+    place: OwnedSemaphorePermit,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<()> {
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     let peer = Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), _place: Arc::new(place) };
+    match tls {
+        Some(tls) => answer(tokio::time::timeout(HANDSHAKE_TIME, tls.accept(socket)).await??, router, peer).await,
+        None => answer(socket, router, peer).await,
+    }
+}
+
+/// When the client leaves, the future of its request is dropped.
+async fn answer(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    peer: Peer,
+) -> io::Result<()> {
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
         router.clone().oneshot(request.map(|body| Drained(Some(body))))

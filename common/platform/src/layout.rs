@@ -39,6 +39,11 @@ pub fn database(database: DatabaseId) -> Path {
     format!("databases/{database}").into()
 }
 
+/// The database whose folder a path is in.
+pub fn parse_database(path: &Path) -> Option<DatabaseId> {
+    path.as_ref().strip_prefix("databases/")?.split('/').next()?.parse().ok().map(DatabaseId)
+}
+
 /// The root of a database's SlateDB.
 pub fn base(id: DatabaseId) -> Path {
     database(id).join("base")

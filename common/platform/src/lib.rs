@@ -13,6 +13,7 @@ pub mod memory;
 pub mod metrics;
 pub mod run;
 pub mod runtime;
+pub mod usage;
 
 pub use base::{Base, BaseReaders, BaseScan, Bases};
 pub use bucket::{Bucket, BucketError, StoreError, count_requests};

@@ -12,12 +12,14 @@ mod error;
 mod flow;
 mod form;
 mod key_filter;
+mod metering;
 mod steps;
 mod table;
 mod vector;
 
 use std::sync::Arc;
 
+use datafusion_common_runtime::JoinSet;
 use futures::StreamExt;
 use tarn_exec::analytics::{Analytics, Job, Results, Rows, Step};
 use tarn_platform::runtime::{Priority, set_priority};
@@ -27,7 +29,7 @@ use tarn_txn::View;
 use tarn_types::{Result, Value};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::AbortHandle;
 
 use crate::context::{Context, STACK_BYTES};
 use crate::error::from_engine;
@@ -49,6 +51,7 @@ pub struct Engine {
 impl Engine {
     /// Its threads give way to those that serve connections.
     pub fn new(bucket: Bucket, threads: usize, cache_bytes: u64) -> std::io::Result<Self> {
+        metering::install();
         let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("tarn-analytics")
@@ -82,10 +85,11 @@ impl Analytics for Engine {
         let context = Arc::new(Context::new(&job, self.threads)?);
         let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
         let builder = StepBuilder { context: context.clone(), tables };
-        let task = self.runtime.as_ref().expect("the engine is alive").spawn(async move {
-            let outcome = run(builder, job.root, job.outputs, &sender).await;
-            sender.send(outcome.map(|()| None)).await.ok();
-        });
+        let task =
+            self.runtime.as_ref().expect("the engine is alive").spawn(metering::measured(job.meter, async move {
+                let outcome = run(builder, job.root, job.outputs, &sender).await;
+                sender.send(outcome.map(|()| None)).await.ok();
+            }));
         Ok(Some(Box::new(Running { receiver, context, task: task.abort_handle(), has_ended: false })))
     }
 }

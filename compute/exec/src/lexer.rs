@@ -80,7 +80,7 @@ pub fn tokenize(source: &str) -> Result<Vec<Token>> {
 }
 
 /// The kind and length of what `rest` starts with. Space and comments have no kind.
-fn next(rest: &str) -> Option<(Option<Kind>, usize)> {
+pub fn next(rest: &str) -> Option<(Option<Kind>, usize)> {
     let bytes = rest.as_bytes();
     let run =
         |from: usize, belongs: fn(u8) -> bool| from + bytes[from..].iter().take_while(|byte| belongs(**byte)).count();

@@ -60,6 +60,11 @@ pub fn parse_as(sql: &str, grammar: Grammar) -> Result<Vec<Statement>> {
     Ok(statements.collect())
 }
 
+/// The text with a parameter in place of each constant. `None` if it does not parse.
+pub fn normalize(sql: &str) -> Option<String> {
+    pg_query::normalize(sql).ok()
+}
+
 /// The library reports only a message, so the few errors that are not 42601 are told apart by it.
 fn syntax_error(sql: &str, message: &str, cursor: c_int) -> Error {
     const CODES: &[(&str, sqlstate::SqlState)] = &[

@@ -4,6 +4,7 @@
 //! them until the log confirms. If it does not, the database closes and they go with it.
 
 use std::future::Future;
+use std::time::Instant;
 
 use hashbrown::HashSet;
 use tarn_format::record::MAX_RECORD_BYTES;
@@ -37,6 +38,7 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
     }
     let mut lsn = None;
     if !record.is_empty() || writes.logged().any(|(_, writes)| writes.created.is_some()) {
+        let began = Instant::now();
         database.wake()?;
         database.wait_for_room()?;
         let (snapshot, reads) = (transaction.snapshot.take(), transaction.reads.take());
@@ -44,6 +46,7 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
         let reads = snapshot.as_ref().map(|snapshot| (snapshot, reads.spans()));
         let durable = database.queue(record, &writes, reads, has_events)?;
         lsn = Some(fiber::wait(durable)?);
+        database.meter.note_commit(began.elapsed());
         for storage in &retired {
             database.counters.forget(*storage);
             database.sequences.forget(*storage);
@@ -148,7 +151,7 @@ impl Database {
         let durable = self.environment.log.append(append);
         let runs = writes.logged().flat_map(|(_, writes)| &writes.runs).map(|own| own.run.clone());
         self.committed.install(lsn, &record, runs);
-        tail.unfolded.add(lsn, record.bytes().len() as u64 + run_bytes, self);
+        tail.unfolded.add(lsn, record.bytes().len() as u64 + run_bytes, now_us, self);
         if has_events {
             self.events.expect(lsn, record);
         }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Epoch, Item, Lsn, Publication, RecordBuilder, RunId};
 use tarn_platform::log::{Claim, Lease, Lineage};
 use tarn_platform::run::Run;
+use tarn_platform::usage::Meter;
 use tarn_platform::{Bases, Bucket, Clock, Log, fiber};
 use tokio::runtime::Handle;
 
@@ -98,6 +99,10 @@ impl Environment {
         }
     }
 
+    pub fn meter(&self, id: DatabaseId) -> Arc<Meter> {
+        self.bucket.meters().of(id)
+    }
+
     pub fn cached_bytes(&self) -> usize {
         self.pages.used_bytes() + self.run_blocks.weight() as usize
     }
@@ -107,6 +112,7 @@ pub struct Database {
     id: DatabaseId,
     pub(crate) this: Weak<Self>,
     pub(crate) environment: Arc<Environment>,
+    pub(crate) meter: Arc<Meter>,
     pub(crate) committed: Committed,
     pub(crate) generation: ArcSwap<OpenGeneration>,
     /// The newest commit that snapshots show. Never behind `generation`.
@@ -136,6 +142,7 @@ impl Database {
             id,
             this: this.clone(),
             environment: environment.clone(),
+            meter: environment.meter(id),
             committed: Committed::new(environment.pages.clone()),
             visible: AtomicU64::new(0),
             tail: Mutex::default(),

@@ -113,7 +113,7 @@ impl Maintenance {
         {
             let current = status.borrow_and_update().clone();
             let is_settled = self.step(&database, current).await.unwrap_or_else(|error| {
-                tracing::warn!(database = %database.id(), %error, "maintenance failed and will be tried again");
+                tracing::warn!(stream = database.id().0, %error, "maintenance failed and will be tried again");
                 false
             });
             database.signals.progress.notify_waiters();
@@ -200,7 +200,7 @@ impl Maintenance {
         let (log, id, database) = (database.environment.log.clone(), database.id(), Arc::downgrade(database));
         tokio::spawn(async move {
             if let Err(error) = log.checkpoint(id, through).await {
-                tracing::warn!(database = %id, %error, "a fold failed and will be requested again");
+                tracing::warn!(stream = id.0, %error, "a fold failed and will be requested again");
                 tokio::time::sleep(RETRY_DELAY).await;
             }
             if let Some(database) = database.upgrade() {

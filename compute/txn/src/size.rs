@@ -1,6 +1,7 @@
 //! How much a database stores: its newest base, and the log after that.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use tarn_format::{DatabaseId, Lsn};
 
@@ -9,23 +10,45 @@ use crate::{Database, Environment};
 /// Small commits are counted together, up to this size.
 const STRETCH_BYTES: u64 = 16 << 10;
 
-/// The last LSN and the size of each stretch of the log that may not be in a base yet.
+/// The stretches of the log that may not be in a base yet.
 #[derive(Default)]
-pub(crate) struct Unfolded(VecDeque<(Lsn, u64)>);
+pub(crate) struct Unfolded(VecDeque<Stretch>);
+
+struct Stretch {
+    last: Lsn,
+    bytes: u64,
+    /// The time of its first commit.
+    since_us: i64,
+}
 
 impl Unfolded {
-    pub fn add(&mut self, lsn: Lsn, bytes: u64, database: &Database) {
+    pub fn add(&mut self, lsn: Lsn, bytes: u64, now_us: i64, database: &Database) {
+        self.forget_through(database.generation.load().lsn);
         match self.0.back_mut() {
-            Some(last) if last.1 < STRETCH_BYTES => *last = (lsn, last.1 + bytes),
-            _ => {
-                self.forget_through(database.generation.load().lsn);
-                self.0.push_back((lsn, bytes));
-            }
+            Some(newest) if newest.bytes < STRETCH_BYTES => (newest.last, newest.bytes) = (lsn, newest.bytes + bytes),
+            _ => self.0.push_back(Stretch { last: lsn, bytes, since_us: now_us }),
         }
     }
 
     pub fn forget_through(&mut self, folded: Lsn) {
-        self.0.drain(..self.0.partition_point(|(lsn, _)| *lsn <= folded));
+        while self.0.pop_front_if(|oldest| oldest.last <= folded).is_some() {}
+    }
+
+    fn bytes(&self) -> u64 {
+        self.0.iter().map(|stretch| stretch.bytes).sum()
+    }
+}
+
+impl Database {
+    /// How much of the log is in no base, and about how old the oldest of that is.
+    pub fn unfolded(&self) -> (u64, Duration) {
+        let status = self.environment.log.watch(self.id());
+        let base = status.borrow().publication.as_ref().map(|base| (base.lsn, base.commit_time_us));
+        let ((folded, folded_us), now_us) = (base.unwrap_or_default(), self.environment.clock.wall_us());
+        let unfolded = &mut self.tail.lock().unfolded;
+        unfolded.forget_through(folded);
+        let age_us = unfolded.0.front().map_or(0, |oldest| now_us - oldest.since_us.max(folded_us));
+        (unfolded.bytes(), Duration::from_micros(age_us.max(0) as u64))
     }
 }
 
@@ -38,7 +61,7 @@ impl Environment {
         let unfolded_bytes = open.map_or(0, |database| {
             let unfolded = &mut database.tail.lock().unfolded;
             unfolded.forget_through(folded);
-            unfolded.0.iter().map(|(_, bytes)| bytes).sum()
+            unfolded.bytes()
         });
         base_bytes + unfolded_bytes
     }

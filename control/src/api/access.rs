@@ -4,18 +4,15 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, RawPathParams, Request};
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode, header};
+use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use percent_encoding::percent_decode_str;
 use subtle::ConstantTimeEq;
-use tarn_format::TenantId;
 use tarn_http::{ApiError, Describe, MAX_NAME_BYTES, Operation, authorization};
 use tarn_platform::Control;
-use tarn_platform::control::{ApiKey, KeyScope, Tenant};
+use tarn_platform::control::{Actor, ApiKey, KeyScope, Tenant};
 
 use super::{Management, Result, State, missing};
-use crate::audit::AuditEvent;
 
 #[derive(Clone)]
 enum Caller {
@@ -23,33 +20,15 @@ enum Caller {
     Key(Arc<Tenant>, ApiKey),
 }
 
-/// Refuses a request without credentials, and records one that may have changed something.
+/// Refuses a request without credentials.
 pub(super) async fn admit(management: State, mut request: Request, next: Next) -> Result<Response> {
     let caller = management.identify(authorization(request.headers(), "Bearer").unwrap_or_default())?;
-    request.extensions_mut().insert(caller.clone());
+    request.extensions_mut().insert(caller);
     if request.method().is_safe() {
         return Ok(next.run(request).await);
     }
-    // A task of its own, so that a client who leaves can neither stop a change half way nor keep it out of the log.
-    let task = tokio::spawn(async move {
-        let (method, path) = (request.method().to_string(), request.uri().path().to_owned());
-        let tenant_before = management.tenant_at(&path);
-        let response = next.run(request).await;
-        let location = response.headers().get(header::LOCATION).and_then(|path| path.to_str().ok());
-        let path = location.map_or(path, str::to_owned);
-        if let Some(tenant) = tenant_before.or_else(|| management.tenant_at(&path))
-            && !response.status().is_client_error()
-        {
-            let key = if let Caller::Key(_, key) = caller { Some(key.id) } else { None };
-            let (time_us, status) = (management.clock.wall_us(), response.status().as_u16());
-            tracing::debug!(key, method, path, status, "audit");
-            let event = AuditEvent { time_us, tenant, key, method, path, status };
-            if let Err(error) = management.control.record(event.clone()).await {
-                tracing::error!(%error, ?event, "a change is missing from the audit log");
-            }
-        }
-        response
-    });
+    // A task of its own, so that a client who leaves cannot stop a change half way.
+    let task = tokio::spawn(next.run(request));
     task.await.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))
 }
 
@@ -64,16 +43,27 @@ impl Management {
                 .hint("Send it as Authorization: Bearer TOKEN.")
         })
     }
-
-    fn tenant_at(&self, path: &str) -> Option<TenantId> {
-        let name = percent_decode_str(path.strip_prefix("/v1/tenants/")?.split('/').next()?).decode_utf8().ok()?;
-        self.control.tenant_named(&name).map(|tenant| tenant.id)
-    }
 }
 
 fn caller(parts: &Parts) -> &Caller {
     parts.extensions.get().expect("every route is behind `admit`")
 }
+
+/// Who is asking, for the audit log. It proves nothing.
+pub(super) struct By(pub Actor);
+
+impl<S: Sync> FromRequestParts<S> for By {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        Ok(Self(match caller(parts) {
+            Caller::Operator => Actor::Operator,
+            Caller::Key(_, key) => Actor::Key(key.id.clone()),
+        }))
+    }
+}
+
+impl Describe for By {}
 
 /// Proof that the operator is asking.
 pub(super) struct Operator;

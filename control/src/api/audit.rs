@@ -13,12 +13,15 @@ use super::{Management, Result, State, format_time, parse_time};
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Event {
     time: String,
-    /// `operator`, or `key:` and the id of an API key.
+    tenant: String,
+    /// `operator`, `key:` and the id of an API key, or `role:` and the role that logged in to run SQL.
     actor: String,
-    method: String,
-    /// For something new, the path at which it is found.
-    path: String,
-    status: u16,
+    /// Such as `role.alter` or `database.restore`.
+    action: String,
+    /// The name of a tenant, role or database, or the id of a key.
+    object: String,
+    /// What an `alter` changed, without the values.
+    fields: Vec<String>,
 }
 
 pub(super) async fn of_all(_: Operator, management: State, Query(paging): Query<Paging>) -> Result<Json<Page<Event>>> {
@@ -38,9 +41,10 @@ fn list(management: &Management, tenant: Option<TenantId>, paging: &Paging) -> R
     let events = management.control.0.audit.read().before(before_us, tenant, paging.limit()? + 1);
     Ok(paging.cut(events.into_iter(), |event| format_time(event.time_us))?.show(|event| Event {
         time: format_time(event.time_us),
-        actor: event.key.map_or("operator".to_owned(), |id| format!("key:{id}")),
-        method: event.method,
-        path: event.path,
-        status: event.status,
+        tenant: event.tenant_name,
+        actor: event.actor.to_string(),
+        action: event.deed.action,
+        object: event.deed.object,
+        fields: event.deed.fields,
     }))
 }

@@ -7,11 +7,12 @@ use tarn_http::{ApiError, Body, Created, NoContent, Path, Query};
 use tarn_platform::Control;
 use tarn_platform::control::{self, Change, FIRST_ROLE_OID, MAX_RESTORE_WINDOW_SECONDS, Tenant};
 
-use super::access::InTenant;
+use super::access::{By, InTenant};
 use super::page::{Page, Paging};
 use super::{
     Management, Result, Service, State, check_name, failed, missing, parse_time, path_in, refused, roles, unless_gone,
 };
+use crate::audit::Deed;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -68,6 +69,7 @@ pub(super) fn named<'a>(tenant: &'a Tenant, name: &str) -> Result<&'a control::D
 
 pub(super) async fn create(
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Body(new): Body<NewDatabase>,
 ) -> Result<Created<Database>> {
@@ -77,11 +79,11 @@ pub(super) async fn create(
         (Some(parent), at_us) => {
             let source = tenant.source(&parent, at_us, management.clock.wall_us()).map_err(failed)?;
             let branch = source.database.branch(&new.name, owner.unwrap_or(source.database.owner));
-            management.control.create_branch(tenant.id, branch, source).await
+            management.control.create_branch(tenant.id, branch, source, by).await
         }
         (None, None) => {
             let database = control::Database::new(new.name, owner.unwrap_or(FIRST_ROLE_OID));
-            management.control.create_database(tenant.id, database).await
+            management.control.create_database(tenant.id, database, by).await
         }
         (None, Some(_)) => return Err(ApiError::invalid("as_of needs a parent")),
     };
@@ -107,6 +109,7 @@ pub(super) async fn show(InTenant(tenant): InTenant, management: State, Path(nam
 
 pub(super) async fn change(
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Path(name): Path,
     Body(DatabaseChange { restore_window_seconds }): Body<DatabaseChange>,
@@ -115,22 +118,33 @@ pub(super) async fn change(
         return Err(ApiError::invalid(format!("restore_window_seconds is at most {MAX_RESTORE_WINDOW_SECONDS}")));
     }
     let database = control::Database { restore_window_seconds, ..named(&tenant, &name)?.clone() };
-    management.control.apply(tenant.id, vec![Change::AlterDatabase(database.clone())]).await.map_err(failed)?;
+    management.control.apply(tenant.id, vec![Change::AlterDatabase(database.clone())], by).await.map_err(failed)?;
     Ok(Json(view(&management, &tenant, &database).await))
 }
 
-pub(super) async fn delete(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<NoContent> {
+pub(super) async fn delete(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<NoContent> {
     let Some(database) = tenant.database_named(&name) else { return Ok(NoContent) };
     if database.is_template {
         return Err(ApiError::conflict("cannot drop a template database"));
     }
-    unless_gone(management.control.apply(tenant.id, vec![Change::DropDatabase { oid: database.oid }]).await)?;
+    unless_gone(management.control.apply(tenant.id, vec![Change::DropDatabase { oid: database.oid }], by).await)?;
     management.compute.forget(database.id).await;
     Ok(NoContent)
 }
 
-pub(super) async fn suspend(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<Json<Database>> {
+pub(super) async fn suspend(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<Json<Database>> {
     let database = named(&tenant, &name)?;
     management.compute.suspend(database.id).await.map_err(refused)?;
+    management.control.record(&tenant, &by, Deed::new("database.suspend", &name)).await.map_err(failed)?;
     Ok(Json(view(&management, &tenant, database).await))
 }

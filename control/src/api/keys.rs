@@ -8,7 +8,7 @@ use tarn_http::{ApiError, Body, Created, NoContent, Path, Query};
 use tarn_platform::Control;
 use tarn_platform::control::{ApiKey, Change, KeyScope, Tenant};
 
-use super::access::InTenant;
+use super::access::{By, InTenant};
 use super::page::{Page, Paging};
 use super::{Result, State, check_name, databases, failed, format_time, missing, parse_time, path_in, roles};
 
@@ -72,6 +72,7 @@ fn view(tenant: &Tenant, key: &ApiKey) -> Key {
 
 pub(super) async fn create(
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Body(new): Body<NewKey>,
 ) -> Result<Created<Key>> {
@@ -100,7 +101,7 @@ pub(super) async fn create(
     }
     let (key, token) = ApiKey::issue(&tenant.name, new.name, scope, now_us, expires_us);
     let created = Created(path_in(&tenant, "keys", &key.id), Key { token: Some(token), ..view(&tenant, &key) });
-    management.control.apply(tenant.id, vec![Change::CreateKey(key)]).await.map_err(failed)?;
+    management.control.apply(tenant.id, vec![Change::CreateKey(key)], by).await.map_err(failed)?;
     Ok(created)
 }
 
@@ -112,7 +113,12 @@ pub(super) async fn show(InTenant(tenant): InTenant, Path(id): Path) -> Result<J
     Ok(Json(view(&tenant, tenant.keys.get(&id).ok_or_else(|| missing("key", &id))?)))
 }
 
-pub(super) async fn delete(InTenant(tenant): InTenant, management: State, Path(id): Path) -> Result<NoContent> {
-    management.control.apply(tenant.id, vec![Change::RevokeKey { id }]).await.map_err(failed)?;
+pub(super) async fn delete(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(id): Path,
+) -> Result<NoContent> {
+    management.control.apply(tenant.id, vec![Change::RevokeKey { id }], by).await.map_err(failed)?;
     Ok(NoContent)
 }

@@ -1,10 +1,11 @@
 //! The management API.
 //!
-//! Every route is behind [`access::admit`], which demands credentials and keeps the audit log. A handler gets at a
-//! tenant only through [`access::InTenant`], which checks that the caller may.
+//! Every route is behind [`access::admit`], which demands credentials. A handler gets at a tenant only through
+//! [`access::InTenant`], which checks that the caller may.
 
 mod access;
 mod audit;
+mod database_quota;
 mod databases;
 mod keys;
 mod nodes;
@@ -13,6 +14,7 @@ mod quota;
 mod restore;
 mod roles;
 mod tenants;
+mod usage;
 
 use std::sync::Arc;
 
@@ -59,6 +61,17 @@ impl Management {
             .route("POST /v1/tenants/{tenant}/databases/{database}/suspend", "Suspend a database", databases::suspend)
             .route("POST /v1/tenants/{tenant}/databases/{database}/restore", "Restore a database", restore::restore)
             .route("POST /v1/tenants/{tenant}/databases/{database}/reset", "Reset a branch", restore::reset)
+            .route(
+                "GET /v1/tenants/{tenant}/databases/{database}/quota",
+                "Show a database's limits",
+                database_quota::show,
+            )
+            .route(
+                "PUT /v1/tenants/{tenant}/databases/{database}/quota",
+                "Set a database's limits",
+                database_quota::change,
+            )
+            .route("GET /v1/tenants/{tenant}/databases/{database}/usage", "Show a database's usage", usage::of_database)
             .route("GET /v1/tenants/{tenant}/dropped", "List the databases that can come back", restore::list_dropped)
             .route("DELETE /v1/tenants/{tenant}/dropped/{database}", "Erase a dropped database", restore::purge)
             .route("POST /v1/tenants/{tenant}/roles", "Create a role", roles::create)
@@ -72,6 +85,8 @@ impl Management {
             .route("DELETE /v1/tenants/{tenant}/keys/{key}", "Revoke an API key", keys::delete)
             .route("GET /v1/tenants/{tenant}/audit", "List a tenant's changes, newest first", audit::of_tenant)
             .route("GET /v1/audit", "List every tenant's changes, newest first", audit::of_all)
+            .route("GET /v1/tenants/{tenant}/usage", "Show a tenant's usage", usage::of_tenant)
+            .route("GET /v1/usage", "List every tenant's usage in a month", usage::of_all)
             .route("GET /v1/nodes", "List the services", nodes::list)
             .finish(|router| {
                 let admit = middleware::from_fn_with_state(management.clone(), access::admit);

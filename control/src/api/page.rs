@@ -14,7 +14,7 @@ const MAX_ITEMS: usize = 1000;
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
     /// How many items, from 1 to 1000. The default is 100.
-    limit: Option<usize>,
+    pub limit: Option<usize>,
     /// The `next` of the page before.
     pub after: Option<String>,
 }

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use tarn_http::{ApiError, Body};
 use tarn_platform::Control;
-use tarn_platform::control::{Change, ControlError, Limit, Tenant};
+use tarn_platform::control::{self, Change, ControlError, Limit, Tenant};
 
-use super::access::{InTenant, Operator};
+use super::access::{By, InTenant, Operator};
 use super::{Result, State, failed};
 
 const STANDARD: &str = "standard";
@@ -15,7 +15,7 @@ const STANDARD: &str = "standard";
 /// A limit that is left out stays as it is, and `null` is no limit.
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Quota {
+pub(super) struct Limits {
     #[serde(default, deserialize_with = "given")]
     max_connections: Option<Option<u64>>,
     /// Statements in a second.
@@ -29,6 +29,13 @@ pub(super) struct Quota {
     max_storage_bytes: Option<Option<u64>>,
     #[serde(default, deserialize_with = "given")]
     max_statement_ms: Option<Option<u64>>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Quota {
+    #[serde(flatten)]
+    limits: Limits,
     /// Only `standard` is supported.
     priority: Option<String>,
 }
@@ -38,16 +45,37 @@ fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<u64>>, D::
     Option::deserialize(field).map(Some)
 }
 
+impl Limits {
+    pub fn of(quota: &control::Quota) -> Self {
+        let value = |limit| Some(quota.get(limit));
+        Self {
+            max_connections: value(Limit::Connections),
+            max_qps: value(Limit::Rate),
+            max_memory_bytes: value(Limit::Memory),
+            max_storage_bytes: value(Limit::Storage),
+            max_statement_ms: value(Limit::StatementTime),
+        }
+    }
+
+    pub fn edits(&self) -> Result<Vec<(Limit, Option<u64>)>> {
+        let fields = [
+            (Limit::Connections, self.max_connections),
+            (Limit::Rate, self.max_qps),
+            (Limit::Memory, self.max_memory_bytes),
+            (Limit::Storage, self.max_storage_bytes),
+            (Limit::StatementTime, self.max_statement_ms),
+        ];
+        let edits: Vec<_> = fields.into_iter().filter_map(|(limit, value)| Some((limit, value?))).collect();
+        let is_invalid = |value: u64| !(1..=Limit::MAX_VALUE).contains(&value);
+        if let Some((limit, _)) = edits.iter().find(|(_, value)| value.is_some_and(is_invalid)) {
+            return Err(ApiError::invalid(format!("{} is from 1 to {}, or null", limit.name(), Limit::MAX_VALUE)));
+        }
+        Ok(edits)
+    }
+}
+
 fn view(tenant: &Tenant) -> Json<Quota> {
-    let value = |limit| Some(tenant.operator_quota.get(limit));
-    Json(Quota {
-        max_connections: value(Limit::Connections),
-        max_qps: value(Limit::Rate),
-        max_memory_bytes: value(Limit::Memory),
-        max_storage_bytes: value(Limit::Storage),
-        max_statement_ms: value(Limit::StatementTime),
-        priority: Some(STANDARD.to_owned()),
-    })
+    Json(Quota { limits: Limits::of(&tenant.operator_quota), priority: Some(STANDARD.to_owned()) })
 }
 
 pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Quota>> {
@@ -57,24 +85,14 @@ pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Quota>> {
 pub(super) async fn change(
     _: Operator,
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Body(quota): Body<Quota>,
 ) -> Result<Json<Quota>> {
     if quota.priority.is_some_and(|priority| priority != STANDARD) {
         return Err(ApiError::invalid(format!("a priority other than {STANDARD} is not supported")));
     }
-    let fields = [
-        (Limit::Connections, quota.max_connections),
-        (Limit::Rate, quota.max_qps),
-        (Limit::Memory, quota.max_memory_bytes),
-        (Limit::Storage, quota.max_storage_bytes),
-        (Limit::StatementTime, quota.max_statement_ms),
-    ];
-    let edits: Vec<_> = fields.into_iter().filter_map(|(limit, value)| Some((limit, value?))).collect();
-    let is_invalid = |value: u64| !(1..=Limit::MAX_VALUE).contains(&value);
-    if let Some((limit, _)) = edits.iter().find(|(_, value)| value.is_some_and(is_invalid)) {
-        return Err(ApiError::invalid(format!("{} is from 1 to {}, or null", limit.name(), Limit::MAX_VALUE)));
-    }
-    management.control.apply(tenant.id, vec![Change::SetOperatorQuota(edits)]).await.map_err(failed)?;
+    let edits = quota.limits.edits()?;
+    management.control.apply(tenant.id, vec![Change::SetOperatorQuota(edits)], by).await.map_err(failed)?;
     management.control.tenant(tenant.id).map(|tenant| view(&tenant)).ok_or_else(|| failed(ControlError::UnknownTenant))
 }

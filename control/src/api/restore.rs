@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tarn_http::{ApiError, Body, NoContent, Path, Query};
 use tarn_platform::Control;
-use tarn_platform::control::{ControlError, Source, Tenant};
+use tarn_platform::control::{Actor, ControlError, Source, Tenant};
 
-use super::access::InTenant;
+use super::access::{By, InTenant};
 use super::databases::{self, Database};
 use super::page::{Page, Paging};
 use super::{Management, Result, State, failed, format_time, parse_time};
@@ -30,6 +30,7 @@ pub(super) struct DroppedDatabase {
 
 pub(super) async fn restore(
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Path(name): Path,
     Body(Restore { to }): Body<Restore>,
@@ -41,16 +42,27 @@ pub(super) async fn restore(
         (None, Some(_)) => return Err(ApiError::invalid("the database exists, so a restore needs a time to go to")),
     };
     let source = source.map_err(failed)?;
-    replace(&management, &tenant, live.unwrap_or(&source.database).oid, source).await
+    replace(&management, &tenant, live.unwrap_or(&source.database).oid, source, by).await
 }
 
-pub(super) async fn reset(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<Json<Database>> {
+pub(super) async fn reset(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<Json<Database>> {
     let branch = databases::named(&tenant, &name)?;
-    replace(&management, &tenant, branch.oid, tenant.parent_source(branch).map_err(failed)?).await
+    replace(&management, &tenant, branch.oid, tenant.parent_source(branch).map_err(failed)?, by).await
 }
 
-async fn replace(management: &Management, tenant: &Tenant, oid: u32, source: Source) -> Result<Json<Database>> {
-    if let Some(replaced) = management.control.restore_database(tenant.id, oid, source).await.map_err(failed)? {
+async fn replace(
+    management: &Management,
+    tenant: &Tenant,
+    oid: u32,
+    source: Source,
+    by: Actor,
+) -> Result<Json<Database>> {
+    if let Some(replaced) = management.control.restore_database(tenant.id, oid, source, by).await.map_err(failed)? {
         management.compute.forget(replaced).await;
     }
     let tenant = management.control.tenant(tenant.id).unwrap_or_default();
@@ -71,9 +83,14 @@ pub(super) async fn list_dropped(
     Ok(paging.by_name(BTreeMap::from_iter(dropped).values(), |dropped| &dropped.name)?.show(Clone::clone))
 }
 
-pub(super) async fn purge(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<NoContent> {
+pub(super) async fn purge(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<NoContent> {
     for Source { database, .. } in tenant.dropped_sources(&name, management.clock.wall_us()) {
-        management.control.purge_database(tenant.id, database.oid).await.map_err(failed)?;
+        management.control.purge_database(tenant.id, database.oid, by.clone()).await.map_err(failed)?;
     }
     Ok(NoContent)
 }

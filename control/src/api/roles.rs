@@ -7,7 +7,7 @@ use tarn_http::{ApiError, Body, Created, NoContent, Path, Query};
 use tarn_platform::Control;
 use tarn_platform::control::{self, Change, FIRST_ROLE_OID, Tenant, scram_verifier};
 
-use super::access::InTenant;
+use super::access::{By, InTenant};
 use super::page::{Page, Paging};
 use super::{Result, State, check_name, check_password, failed, missing, path_in, unless_gone};
 
@@ -75,13 +75,14 @@ impl RoleChange {
 
 pub(super) async fn create(
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Body(new): Body<RoleChange>,
 ) -> Result<Created<Role>> {
     let mut role = new.applied_to(control::Role { login: true, inherit: true, ..control::Role::default() })?;
     role.oid = management.control.allocate_oid(tenant.id).await.map_err(failed)?;
     let created = Created(path_in(&tenant, "roles", &role.name), view(&role));
-    management.control.apply(tenant.id, vec![Change::CreateRole(role)]).await.map_err(failed)?;
+    management.control.apply(tenant.id, vec![Change::CreateRole(role)], by).await.map_err(failed)?;
     Ok(created)
 }
 
@@ -95,20 +96,26 @@ pub(super) async fn show(InTenant(tenant): InTenant, Path(name): Path) -> Result
 
 pub(super) async fn change(
     InTenant(tenant): InTenant,
+    By(by): By,
     management: State,
     Path(name): Path,
     Body(change): Body<RoleChange>,
 ) -> Result<Json<Role>> {
     let role = change.applied_to(named(&tenant, &name)?.clone())?;
     let changed = view(&role);
-    management.control.apply(tenant.id, vec![Change::AlterRole(role)]).await.map_err(failed)?;
+    management.control.apply(tenant.id, vec![Change::AlterRole(role)], by).await.map_err(failed)?;
     Ok(Json(changed))
 }
 
-pub(super) async fn delete(InTenant(tenant): InTenant, management: State, Path(name): Path) -> Result<NoContent> {
+pub(super) async fn delete(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<NoContent> {
     match tenant.role_named(&name).map(|role| role.oid) {
         Some(FIRST_ROLE_OID) => return Err(ApiError::conflict("the tenant's first role cannot be dropped")),
-        Some(oid) => unless_gone(management.control.apply(tenant.id, vec![Change::DropRole { oid }]).await)?,
+        Some(oid) => unless_gone(management.control.apply(tenant.id, vec![Change::DropRole { oid }], by).await)?,
         None => {}
     }
     Ok(NoContent)

@@ -7,7 +7,7 @@ use tarn_http::{ApiError, Body, Created, MAX_NAME_BYTES, NoContent, Path, Query}
 use tarn_platform::Control;
 use tarn_platform::control::{self, ControlError, DEFAULT_TENANT};
 
-use super::access::{InTenant, Operator};
+use super::access::{By, InTenant, Operator};
 use super::page::{Page, Paging};
 use super::{Result, State, check_password, failed};
 
@@ -31,13 +31,18 @@ fn view(tenant: &control::Tenant) -> Tenant {
     Tenant { name: tenant.name.clone(), database_count: tenant.databases.len(), role_count: tenant.roles.len() }
 }
 
-pub(super) async fn create(_: Operator, management: State, Body(new): Body<NewTenant>) -> Result<Created<Tenant>> {
+pub(super) async fn create(
+    _: Operator,
+    By(by): By,
+    management: State,
+    Body(new): Body<NewTenant>,
+) -> Result<Created<Tenant>> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     if !(1..=MAX_NAME_BYTES).contains(&new.name.len()) || !new.name.bytes().all(is_allowed) {
         return Err(ApiError::invalid(format!("a tenant's name has 1 to {MAX_NAME_BYTES} letters, digits, - or _")));
     }
     check_password(&new.password)?;
-    let id = management.control.create_tenant(&new.name, &new.password).await.map_err(failed)?;
+    let id = management.control.create_tenant_as(&new.name, &new.password, by).await.map_err(failed)?;
     let tenant = management.control.tenant(id).ok_or_else(|| failed(ControlError::UnknownTenant))?;
     Ok(Created(format!("/v1/tenants/{}", tenant.name), view(&tenant)))
 }
@@ -51,11 +56,11 @@ pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Tenant>> {
     Ok(Json(view(&tenant)))
 }
 
-pub(super) async fn delete(_: Operator, management: State, Path(name): Path) -> Result<NoContent> {
+pub(super) async fn delete(_: Operator, By(by): By, management: State, Path(name): Path) -> Result<NoContent> {
     if name == DEFAULT_TENANT {
         return Err(ApiError::conflict(format!("tenant \"{name}\" cannot be deleted")));
     }
-    for database in management.control.delete_tenant(&name).await.map_err(failed)? {
+    for database in management.control.delete_tenant(&name, by).await.map_err(failed)? {
         management.compute.forget(database).await;
     }
     Ok(NoContent)

@@ -6,6 +6,7 @@
 mod connect;
 mod disk_cache;
 mod folder;
+mod metered;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,8 +24,10 @@ use tokio::runtime::Handle;
 
 pub use connect::StoreError;
 use disk_cache::DiskCache;
+use metered::Metered;
 
 use crate::layout::{self, Series};
+use crate::usage::Meters;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum BucketError {
@@ -89,6 +92,7 @@ pub struct Bucket {
     /// A URL, or a folder's absolute path.
     root: Arc<str>,
     cache: Option<Arc<DiskCache>>,
+    meters: Arc<Meters>,
 }
 
 impl fmt::Debug for Bucket {
@@ -102,11 +106,13 @@ impl Bucket {
     pub fn open(location: &str, runtime: Handle) -> Result<Self, StoreError> {
         let (store, is_remote) = connect::connect(location, &runtime)?;
         let root = if is_remote { location.to_owned() } else { store.to_string() };
-        Ok(Self { store, runtime: Some(runtime), is_remote, root: root.trim_end_matches('/').into(), cache: None })
+        Ok(Self { runtime: Some(runtime), is_remote, root: root.trim_end_matches('/').into(), ..Self::over(store) })
     }
 
     pub fn over(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, runtime: None, is_remote: false, root: "".into(), cache: None }
+        let meters = Arc::<Meters>::default();
+        let store = Arc::new(Metered { store, meters: meters.clone() });
+        Self { store, runtime: None, is_remote: false, root: "".into(), cache: None, meters }
     }
 
     pub fn in_memory() -> Self {
@@ -121,6 +127,11 @@ impl Bucket {
     /// For objects that are read once, and would only push others out of the cache.
     pub fn uncached(&self) -> Self {
         Self { cache: None, ..self.clone() }
+    }
+
+    /// Where its requests are counted, and with them all else that each database uses in this process.
+    pub fn meters(&self) -> &Arc<Meters> {
+        &self.meters
     }
 
     /// For libraries that make their own requests.

@@ -1,5 +1,6 @@
 //! How compute reaches the control service: tenants, with their roles and databases.
 
+mod actor;
 mod databases;
 mod key;
 mod password;
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, TenantId};
 
+pub use actor::Actor;
 pub use databases::Databases;
 pub use key::{ApiKey, KeyScope};
 pub use password::{ScramVerifier, scram_verifier};
@@ -21,6 +23,7 @@ pub use quota::{Limit, Quota};
 pub use tenant::{Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
 
 use crate::log::LogError;
+use crate::usage::Report;
 
 pub const DEFAULT_TENANT: &str = "default";
 /// The OID of role `postgres`.
@@ -28,6 +31,7 @@ pub const FIRST_ROLE_OID: u32 = 10;
 /// The OID of database `postgres`.
 pub const FIRST_DATABASE_OID: u32 = 5;
 
+/// A change is put in the audit log under the name of its [`Actor`], in the same record.
 #[async_trait]
 pub trait Control: Send + Sync {
     /// Rises with every change to any tenant; one atomic load. While it stays, earlier lookups are current.
@@ -43,11 +47,16 @@ pub trait Control: Send + Sync {
     async fn allocate_oid(&self, tenant: TenantId) -> Result<u32, ControlError>;
 
     /// Creates an empty database, giving it its `id` and `oid`. This writes one record and nothing in the bucket.
-    async fn create_database(&self, tenant: TenantId, database: Database) -> Result<Database, ControlError>;
+    async fn create_database(&self, tenant: TenantId, database: Database, by: Actor) -> Result<Database, ControlError>;
 
     /// Like [`Control::create_database`], but it starts as `source` is. Nothing is copied.
-    async fn create_branch(&self, tenant: TenantId, branch: Database, source: Source)
-    -> Result<Database, ControlError>;
+    async fn create_branch(
+        &self,
+        tenant: TenantId,
+        branch: Database,
+        source: Source,
+        by: Actor,
+    ) -> Result<Database, ControlError>;
 
     /// Makes a database as `source` is, or brings a dropped one back as that. Returns the stream that it had until
     /// now, which takes no more commits, and whose sessions the caller ends.
@@ -56,13 +65,17 @@ pub trait Control: Send + Sync {
         tenant: TenantId,
         oid: u32,
         source: Source,
+        by: Actor,
     ) -> Result<Option<DatabaseId>, ControlError>;
 
     /// Ends a dropped database's restore window. Once it has returned, not even the bucket alone brings it back.
-    async fn purge_database(&self, tenant: TenantId, oid: u32) -> Result<(), ControlError>;
+    async fn purge_database(&self, tenant: TenantId, oid: u32, by: Actor) -> Result<(), ControlError>;
 
     /// Applies all the changes durably, or none. Lookups show them by the time it returns.
-    async fn apply(&self, tenant: TenantId, changes: Vec<Change>) -> Result<(), ControlError>;
+    async fn apply(&self, tenant: TenantId, changes: Vec<Change>, by: Actor) -> Result<(), ControlError>;
+
+    /// Returns once the report is durable. One that has been counted before is not counted again.
+    async fn report_usage(&self, report: Report) -> Result<(), ControlError>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

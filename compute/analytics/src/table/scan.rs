@@ -12,6 +12,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_columnar::{ColumnBuilder, ParquetFile};
 use tarn_platform::count_requests;
+use tarn_platform::usage::{self, Count};
 use tarn_sql::expr::Expr;
 use tarn_sql::plan::SlotSet;
 use tarn_types::{Env, Result, Value, encode_cell};
@@ -246,6 +247,7 @@ impl Scan {
             self.table.report.groups_pruned.fetch_add(1, Ordering::Relaxed);
             return Ok(stream::empty().boxed());
         }
+        usage::count(Count::RowsRead, morsel.rows as u64);
         let mut chunks = vec![None; self.table.columns.len()];
         let tested = self.ranges.iter().map(|range| range.0).chain(self.runtime.iter().map(|filter| filter.column));
         let tested = tested.chain(self.conditions.iter().flat_map(|condition| condition.1.clone())).collect();

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU64;
 
 pub(crate) use operator::Offloaded;
 use tarn_format::{ColumnLayout, StorageId};
+use tarn_platform::usage::Meter;
 use tarn_sql::catalog::Catalog;
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::JoinOutput;
@@ -51,6 +52,7 @@ pub struct Job {
     pub memory_bytes: usize,
     /// Where to spill.
     pub temp_dir: PathBuf,
+    pub meter: Arc<Meter>,
 }
 
 pub struct Table {

@@ -33,6 +33,7 @@ pub(super) fn job<'p>(
         transaction_timestamp: cx.session.transaction_timestamp(),
         memory_bytes,
         temp_dir: cx.session.node().temp_dir().to_owned(),
+        meter: cx.session.meter().clone(),
     }))
 }
 

@@ -7,6 +7,7 @@ mod import;
 mod options;
 
 pub use encode::length_prefixed;
+use tarn_platform::usage::{self, Count};
 use tarn_sql::ast::{self, CopyStmt, Node};
 use tarn_sql::catalog::{Column, Relation};
 use tarn_types::{Error, Result, bail, err};
@@ -23,7 +24,10 @@ pub fn run(session: &Session, statement: &CopyStmt) -> Result<u64> {
         let hint = "Use STDIN or STDOUT, or psql's \\copy, which does that for a file on the client.";
         return Err(Error::unsupported("COPY with a file or program on the server").hint(hint));
     }
-    if statement.is_from { import::run(session, statement) } else { export::run(session, statement) }
+    if statement.is_from {
+        return import::run(session, statement);
+    }
+    export::run(session, statement).inspect(|rows| usage::count(Count::RowsReturned, *rows))
 }
 
 /// The columns in the statement's list, or with no list all that are not generated.

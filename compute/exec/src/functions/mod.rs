@@ -7,6 +7,7 @@ mod privileges;
 mod properties;
 mod sequence;
 mod session;
+mod statements;
 
 use std::sync::OnceLock;
 
@@ -58,6 +59,7 @@ pub fn install() {
             properties::declare,
             sequence::declare,
             session::declare,
+            statements::declare,
         ] {
             declare(&mut hosts);
         }

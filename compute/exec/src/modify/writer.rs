@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arcstr::ArcStr;
 use smallvec::SmallVec;
 use tarn_format::{RowId, key};
+use tarn_platform::usage::{self, Count};
 use tarn_sql::bind::TransitionTables;
 use tarn_sql::catalog::{Constraint, Relation, RelationKind, TriggerEvent, TriggerMoment};
 use tarn_txn::{LockMode, View, Wait};
@@ -273,6 +274,7 @@ impl Writer {
         if let Some((storage, rows)) = self.tally.take_if(|tally| tally.0 != table.storage) {
             cx.session.database_state().statistics.note_changes(storage, rows);
         }
+        usage::count(Count::RowsWritten, 1);
         self.tally.get_or_insert((table.storage, 0)).1 += 1;
     }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use smallvec::{SmallVec, smallvec};
 use tarn_format::{RowId, key};
+use tarn_platform::usage::{self, Count};
 use tarn_sql::catalog::{Relation, RelationKind};
 use tarn_sql::expr::Expr;
 use tarn_sql::plan::{IndexPath, Path, Probe, RowSlots, Scan};
@@ -133,6 +134,7 @@ fn search(path: &IndexPath, cx: &Context, frame: &mut Frame) -> Result<Search> {
 
 #[inline]
 fn load(row: &RowSlots, id: RowId, bytes: &[u8], cx: &Context, frame: &mut Frame) -> Result<bool> {
+    usage::count(Count::RowsRead, 1);
     table::decode_columns(cx, &row.table, bytes, row.columns.iter().copied(), |slot, value| frame[slot] = value)?;
     frame.put_place(row, Some((row.table.oid, id)));
     Ok(true)

@@ -82,7 +82,9 @@ impl Session {
     pub fn bind(&self, binding: &Binding) -> Result<()> {
         let statement = self.statements.get(binding.statement)?;
         self.start_request(&statement.sql);
-        self.bind_statement(&statement, binding).map_err(|error| self.failure(error, &statement.sql))
+        self.bind_statement(&statement, binding).map_err(|error| self.failure(error, &statement.sql))?;
+        self.end_bind(&self.portal(binding.portal)?.call, statement);
+        Ok(())
     }
 
     fn bind_statement(&self, statement: &Rc<Statement>, binding: &Binding) -> Result<()> {
@@ -160,7 +162,8 @@ impl Session {
     pub fn execute(&self, name: &str, max_rows: Option<u64>) -> Result<Progress> {
         let portal = self.portal(name)?;
         self.start_request(&portal.sql);
-        portal.run(|stage| self.advance(&portal, stage, max_rows)).map_err(|error| self.failure(error, &portal.sql))
+        let progress = portal.run(|stage| self.advance(&portal, stage, max_rows));
+        progress.inspect(|_| self.end_execute(&portal.call)).map_err(|error| self.failure(error, &portal.sql))
     }
 
     fn advance(&self, portal: &Portal, stage: Stage, max_rows: Option<u64>) -> Result<(Stage, Progress)> {
@@ -169,7 +172,7 @@ impl Session {
             Stage::Bound(bound)
                 if bound.statement.planned.is_none() && (max_rows.is_none() || portal.columns.is_none()) =>
             {
-                self.execute_command(bound, &mut destination)?;
+                portal.call.rows.set(self.execute_command(bound, &mut destination)?);
                 return Ok((Stage::Finished, Progress::Complete));
             }
             _ if self.block() == Block::Failed => return Err(in_failed_block()),
@@ -183,6 +186,7 @@ impl Session {
             Some(_) => rows.forward(self, limit, &mut |row, cx| destination.send(row, cx))?,
             None => 0,
         };
+        portal.call.rows.set(sent);
         self.join_pipeline();
         if sent == limit {
             return Ok((Stage::Reading(rows, command), Progress::Suspended));
@@ -191,6 +195,7 @@ impl Session {
             (Some(done), _) => self.client.complete(&done.tag, done.rows.map(|_| sent)),
             (None, Some(execution)) => {
                 let done = completion(execution, sent);
+                portal.call.rows.set(done.rows.unwrap_or(sent));
                 self.client.complete(&done.tag, done.rows);
             }
             (None, None) => self.client.complete("SELECT", Some(sent)),
@@ -212,11 +217,12 @@ impl Session {
         Ok(Stage::Reading(Rows::of(self, Execution::start(&cx, plan, bound.parameters)?, false), None))
     }
 
-    fn execute_command(&self, bound: Bound, destination: &mut Destination) -> Result<()> {
+    /// Returns its count of rows.
+    fn execute_command(&self, bound: Bound, destination: &mut Destination) -> Result<u64> {
         let node = bound.statement.node.clone();
         let (Some(done), Some(node)) = (self.run_bound_command(bound, destination)?, node) else {
             self.client.empty_query();
-            return Ok(());
+            return Ok(0);
         };
         match *node {
             NodeEnum::TransactionStmt(_) => {}
@@ -225,7 +231,7 @@ impl Session {
             _ => self.join_pipeline(),
         }
         self.client.complete(&done.tag, done.rows);
-        Ok(())
+        Ok(done.rows.unwrap_or(0))
     }
 
     /// `None` for an empty statement.

@@ -25,6 +25,7 @@ impl Session {
     }
 
     pub(super) fn start_request(&self, sql: &str) {
+        self.start_call();
         let now = self.now();
         self.statement_timestamp.set(now);
         self.backend.activity.lock().start_query(sql, now, self.transaction_started_at());

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tarn_format::TenantId;
@@ -94,10 +95,12 @@ impl Session {
         backend: Arc<Backend>,
         client: Rc<dyn Client>,
     ) -> Rc<Self> {
+        database.owner.get_or_init(|| (backend.tenant, backend.database_oid));
         Rc::new(Self {
             attachment: Attachment::new(database.database.clone(), backend.pid),
             settings: RefCell::new(Settings::new(backend.role)),
             statement_timestamp: Cell::new(backend.started_at),
+            call_began: Cell::new(Instant::now()),
             node,
             database,
             backend,

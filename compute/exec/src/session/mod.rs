@@ -5,6 +5,7 @@
 //! `&self`, and none holds a borrow of the session's state while it calls out.
 
 mod backend;
+pub(crate) mod calls;
 mod client;
 mod commands;
 mod cursor;
@@ -18,6 +19,7 @@ mod output;
 mod own_statements;
 mod portal;
 mod quota;
+mod readings;
 mod roles;
 mod rows;
 mod set;
@@ -34,6 +36,7 @@ use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use backend::Backend;
 pub use client::{Client, CopyDirection, ResultColumn, RowLayout, Severity, WireFormat};
@@ -43,6 +46,7 @@ pub use idle::TransactionStatus;
 pub use login::Login;
 pub use node::{Node, Usage};
 pub(crate) use quota::{exhausted, guard_size};
+pub use readings::DatabaseReading;
 pub use statement::RESULT_TYPE_CHANGED;
 use tarn_format::TenantId;
 use tarn_platform::control::ControlError;
@@ -70,6 +74,7 @@ pub struct Session {
     portals: portal::Portals,
     channels: RefCell<listen::Channels>,
     statement_timestamp: Cell<i64>,
+    call_began: Cell<Instant>,
     /// An error has ended the session.
     is_doomed: Cell<bool>,
     state: SessionState,

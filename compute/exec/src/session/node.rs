@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tarn_format::{DatabaseId, TenantId};
+use tarn_platform::usage::Meter;
 use tarn_platform::{Clock, Control, fiber};
 use tarn_txn::{Database, Environment};
-use tarn_types::{Result, datetime};
+use tarn_types::{Oid, Result, datetime};
 
 use super::Backend;
+use super::calls::Tables;
 use super::listen::Listeners;
 use super::quota::Ledgers;
 use super::suspension::Idleness;
@@ -35,6 +37,7 @@ pub struct Node {
     databases: Mutex<HashMap<DatabaseId, Arc<Slot>>>,
     backends: Mutex<Backends>,
     pub(super) ledgers: Ledgers,
+    pub(super) statement_tables: Tables,
     is_draining: AtomicBool,
 }
 
@@ -44,6 +47,11 @@ pub(super) struct OpenDatabase {
     pub listeners: Arc<Listeners>,
     pub background: Background,
     pub idleness: Idleness,
+    pub meter: Arc<Meter>,
+    /// Its tenant and its OID, once it has had a session.
+    pub owner: OnceLock<(TenantId, Oid)>,
+    /// `pg_stat_statements` is installed.
+    pub tracks_statements: AtomicBool,
 }
 
 #[derive(Default)]
@@ -85,6 +93,7 @@ impl Node {
             databases: Mutex::default(),
             backends: Mutex::default(),
             ledgers: Ledgers::default(),
+            statement_tables: Tables::default(),
             is_draining: AtomicBool::new(false),
         })
     }
@@ -139,6 +148,9 @@ impl Node {
             listeners,
             background: Background::default(),
             idleness: Idleness::default(),
+            meter: self.environment.meter(id),
+            owner: OnceLock::new(),
+            tracks_statements: AtomicBool::new(false),
         });
         open.idleness.restart(self.clock.monotonic());
         *slot.open.lock() = Some(open.clone());
@@ -184,7 +196,7 @@ impl Node {
         let close = async |open: Arc<OpenDatabase>| {
             let _no_expiry = open.state.expiry.turn.lock().await;
             if let Err(error) = open.database.close().await {
-                tracing::warn!(database = %open.database.id(), %error, "a database did not close cleanly");
+                tracing::warn!(stream = open.database.id().0, %error, "a database did not close cleanly");
             }
         };
         futures::future::join_all(self.open_databases().into_iter().map(close)).await;
@@ -209,6 +221,10 @@ impl Node {
 
     pub(super) fn unregister(&self, pid: u32) {
         self.backends.lock().by_pid.remove(&pid);
+    }
+
+    pub(super) fn all_backends(&self) -> Vec<Arc<Backend>> {
+        self.backends.lock().by_pid.values().cloned().collect()
     }
 
     /// A tenant can neither see nor signal another's sessions.

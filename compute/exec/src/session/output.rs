@@ -1,5 +1,6 @@
 //! Where a statement's rows go.
 
+use tarn_platform::usage::{self, Count};
 use tarn_sql::query::Output;
 use tarn_types::{ArcStr, Result, Type, TypeCatalog, Value};
 
@@ -36,6 +37,7 @@ impl Destination<'_> {
 
     #[inline]
     pub fn send(&mut self, row: &[Value], cx: &Context) -> Result<()> {
+        usage::count(Count::RowsReturned, matches!(self, Self::Announced(_) | Self::Bound(_)).into());
         match self {
             Self::Announced(layout) => cx.session.client.row(row, layout, cx),
             Self::Bound(layout) => cx.session.client.row(row, layout, cx),

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use tarn_sql::plan::Plan;
 use tarn_types::{ArcStr, Result, Value, bail};
 
+use super::calls::PortalCall;
 use super::rows::Rows;
 use super::statement::Statement;
 use super::{ResultColumn, RowLayout, Session};
@@ -21,6 +22,7 @@ pub(super) struct Portal {
     /// A loop in a routine reads it, across commits and rollbacks, and closes it.
     pub is_pinned: Cell<bool>,
     pub created_at: i64,
+    pub call: PortalCall,
     /// Its place among all the portals that the session has made.
     serial: u64,
     /// Empty while it runs, and after a run that failed.
@@ -146,6 +148,7 @@ impl Session {
             options,
             is_pinned: Cell::new(false),
             created_at: self.statement_timestamp(),
+            call: PortalCall::default(),
             serial,
             progress,
         };

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tarn_platform::control::{Change, Database, Tenant};
+use tarn_platform::control::{Actor, Change, Database, Tenant};
 use tarn_platform::fiber;
 use tarn_types::{Oid, Result, bail, err};
 
@@ -112,10 +112,16 @@ impl Session {
             Change::DropDatabase { oid } => Some(before.databases.get(oid)?.id),
             _ => None,
         });
-        let dropped: Vec<_> = dropped.collect();
-        fiber::wait(control.apply(self.tenant_id(), changes)).map_err(control_error)?;
+        let (dropped, actor) = (dropped.collect::<Vec<_>>(), self.actor());
+        fiber::wait(control.apply(self.tenant_id(), changes, actor)).map_err(control_error)?;
         dropped.into_iter().for_each(|id| self.node.forget_database(id));
         Ok(())
+    }
+
+    /// The role that logged in, so that neither `SET ROLE` nor a routine's owner hides it from the audit log.
+    pub fn actor(&self) -> Actor {
+        let role = self.tenant().roles.get(&self.backend.role).map(|role| role.name.clone());
+        Actor::Role(role.unwrap_or_else(|| self.backend.role.to_string()))
     }
 
     pub fn allocate_role_oid(&self) -> Result<Oid> {
@@ -124,7 +130,9 @@ impl Session {
 
     /// Takes effect at once.
     pub fn create_database(&self, database: Database) -> Result<()> {
-        fiber::wait(self.node.control().create_database(self.tenant_id(), database)).map(drop).map_err(control_error)
+        fiber::wait(self.node.control().create_database(self.tenant_id(), database, self.actor()))
+            .map(drop)
+            .map_err(control_error)
     }
 
     /// How many other sessions are in a database, once those that are on their way out have had time to leave.

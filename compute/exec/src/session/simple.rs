@@ -7,6 +7,7 @@ use std::rc::Rc;
 use tarn_sql::ast::NodeEnum;
 use tarn_types::{Result, Type, Value, oid, sqlstate};
 
+use super::calls::Tracking;
 use super::literals::{self, Literals};
 use super::output::Destination;
 use super::statement::{Cached, MAX_CACHED_BYTES, Statement};
@@ -51,11 +52,14 @@ impl Session {
             if count > 1 && self.block() == Block::None {
                 self.transactions.block.set(Block::Implicit);
             }
-            let done = self.run_parsed(Rc::new(statement.node), sql)?;
+            let node = Rc::new(statement.node);
+            let done = self.run_parsed(node.clone(), sql)?;
+            self.end_call(Some(&node), &Tracking::default(), &sql[statement.span], done.rows);
             if index + 1 == count {
                 return self.complete_last(&done);
             }
             self.client.complete(&done.tag, done.rows);
+            self.start_call();
             self.start_timer();
         }
         Ok(())
@@ -93,6 +97,11 @@ impl Session {
         key.push('\0');
         key.extend(literals.iter().filter_map(|literal| char::from_u32(literal.type_oid)));
         let Some(statement) = self.cached_statement(key, text_bytes, &literals)? else { return Ok(None) };
+        let done = self.run_kept(&statement, sql, key, &literals)?;
+        Ok(done.inspect(|done| self.end_call(statement.node.as_deref(), &statement.tracking, sql, done.rows)))
+    }
+
+    fn run_kept(&self, statement: &Statement, sql: &str, key: &str, literals: &Literals) -> Result<Option<Done>> {
         self.count_statement(statement.node.as_deref())?;
         let Some(planned) = &statement.planned else {
             let node = statement.node.as_ref().expect("only commands are cached");

@@ -10,6 +10,7 @@ use tarn_sql::plan::Plan;
 use tarn_sql::query::Output;
 use tarn_types::{ArcStr, Error, Oid, Result, Value, bail, err, oid};
 
+use super::calls::Tracking;
 use super::output::plan_columns;
 use super::{ResultColumn, Session, unlocated};
 use crate::context::Context;
@@ -33,6 +34,7 @@ pub(super) struct Statement {
     pub prepared_at: i64,
     pub is_from_sql: bool,
     pub executions: Cell<i64>,
+    pub tracking: Tracking,
 }
 
 pub(super) struct Planned {
@@ -165,8 +167,8 @@ impl Session {
             (Some(node), Some(_)) => self.infer_utility_parameters(node, &mut parameter_types)?,
             _ => {}
         }
-        let prepared_at = self.statement_timestamp();
-        Ok(Statement { sql, node, planned, parameter_types, prepared_at, is_from_sql: false, executions: Cell::new(0) })
+        let (prepared_at, executions, tracking) = (self.statement_timestamp(), Cell::new(0), Tracking::default());
+        Ok(Statement { sql, node, planned, parameter_types, prepared_at, is_from_sql: false, executions, tracking })
     }
 
     fn infer_utility_parameters(&self, node: &NodeEnum, types: &mut Vec<Oid>) -> Result<()> {

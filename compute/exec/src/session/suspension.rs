@@ -70,7 +70,7 @@ impl Node {
                     let node = self.clone();
                     tokio::spawn(async move {
                         if let Err(error) = node.suspend_if_idle(&open, after).await {
-                            tracing::debug!(database = %open.database.id(), %error, "a database was not suspended");
+                            tracing::debug!(stream = open.database.id().0, %error, "a database was not suspended");
                         }
                         open.idleness.is_being_suspended.store(false, Ordering::Relaxed);
                     });

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use tarn_platform::usage::{self, Count};
 use tarn_txn::{Savepoint, Transaction};
 use tarn_types::{Error, Result, bail, err};
 
@@ -207,6 +208,7 @@ impl Session {
     /// Undoes the failed statement, and with it the innermost savepoint's or the transaction's work. Its locks go at
     /// once, without waiting for the client to say `ROLLBACK`.
     pub fn abort(&self) {
+        usage::count(Count::Errors, 1);
         // A panic skips the code that would have restored these.
         self.roles.return_borrowed();
         self.state.routines.reset_depth();

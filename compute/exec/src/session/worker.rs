@@ -77,6 +77,7 @@ impl Session {
 
     /// Starts the background thread if this is the first catalog since the database opened, and has a use for it.
     pub(crate) fn note_catalog(&self, catalog: &Catalog) {
+        self.note_extensions(catalog);
         let is_first = !self.database.background.has_seen_catalog.swap(true, Ordering::Relaxed);
         if is_first && !expiry::tables_with_retention(catalog).is_empty() {
             self.expire_in_background();
@@ -169,7 +170,7 @@ impl Place {
             match outcome {
                 Ok(0) if requests.compare_exchange(seen, 0, Ordering::SeqCst, Ordering::SeqCst).is_ok() => return,
                 Err(error) if self.open_database().is_some() => {
-                    tracing::warn!(database = %self.database_name, error, "rows did not expire");
+                    self.warn(&error);
                 }
                 _ => {}
             }
@@ -178,11 +179,16 @@ impl Place {
         }
     }
 
+    fn warn(&self, error: &dyn std::fmt::Display) {
+        let tenant = self.node.control().tenant(self.tenant).unwrap_or_default();
+        tracing::warn!(tenant = tenant.name, database = %self.database_name, %error, "rows did not expire");
+    }
+
     /// Returns how many tables have retention.
     fn expire_all(&self, interrupt: Arc<Interrupt>) -> Result<usize> {
         let Some(worker) = self.open(interrupt)? else { return Ok(0) };
         let tables = expiry::tables_with_retention(&*worker.in_own_transaction(|| store::catalog(&worker))?);
-        worker.expire_each(&tables, |error| tracing::warn!(database = %self.database_name, "{error}"))?;
+        worker.expire_each(&tables, |error| self.warn(&error))?;
         Ok(tables.len())
     }
 }

@@ -56,7 +56,7 @@ impl BranchCommand {
             }
             Self::Undrop { name } => ddl.undrop(ddl.dropped(name)?.pop().expect("there is at least one")),
             Self::Purge { name } => ddl.dropped(name)?.iter().try_for_each(|source| {
-                let purging = session.node().control().purge_database(tenant.id, source.database.oid);
+                let purging = session.node().control().purge_database(tenant.id, source.database.oid, session.actor());
                 fiber::wait(purging).map_err(control_error)
             }),
         }
@@ -73,7 +73,8 @@ impl Ddl<'_> {
     }
 
     pub fn create_branch(&self, database: Database, source: Source) -> Result<()> {
-        let creating = self.session.node().control().create_branch(self.session.tenant_id(), database, source);
+        let session = self.session;
+        let creating = session.node().control().create_branch(session.tenant_id(), database, source, session.actor());
         fiber::wait(creating).map(drop).map_err(control_error)
     }
 
@@ -124,7 +125,8 @@ impl Ddl<'_> {
                 .hint("Connect to another database first."));
         }
         let node = self.session.node();
-        let restoring = node.control().restore_database(self.session.tenant_id(), database.oid, source);
+        let restoring =
+            node.control().restore_database(self.session.tenant_id(), database.oid, source, self.session.actor());
         fiber::wait(restoring).map_err(control_error)?.into_iter().for_each(|replaced| node.forget_database(replaced));
         Ok(())
     }

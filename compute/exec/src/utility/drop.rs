@@ -128,7 +128,9 @@ impl Ddl<'_> {
             }
             Some(Part::Trigger(_, trigger)) => trigger.parent.map(Address::of),
             Some(Part::ImpliedType(holder)) => Some(Address::of(holder.oid)),
-            Some(Part::Whole(Object::Relation(relation))) => self.identity_of(relation),
+            Some(Part::Whole(Object::Relation(relation))) => {
+                self.identity_of(relation).or_else(|| self.extension_of_view(relation.oid).map(Address::of))
+            }
             _ => None,
         };
         if let Some(whole) = whole.filter(|whole| !targets.contains(whole)) {
@@ -259,7 +261,7 @@ impl Ddl<'_> {
                 let functions =
                     registry().all().iter().filter(|function| function.extension == name).map(|function| function.oid);
                 let types = builtin_types().iter().filter(|ty| ty.extension() == name).map(|ty| ty.oid);
-                functions.chain(types).map(Address::of).collect()
+                functions.chain(types).chain(self.views_of_extension(extension.oid)).map(Address::of).collect()
             }
             Some(Part::Whole(object)) => object.parts().into_iter().map(Address::of).collect(),
             Some(Part::Constraint(_, constraint)) => constraint.index().map(Address::of).into_iter().collect(),

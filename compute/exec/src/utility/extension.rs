@@ -2,16 +2,18 @@
 
 use tarn_sql::ast;
 use tarn_sql::catalog::*;
-use tarn_types::Result;
+use tarn_types::{Oid, Result, quote_identifier};
 
 use super::ddl::{Ddl, name_taken};
 use super::options::Named;
-use crate::access;
+use crate::session::calls::STATEMENTS_EXTENSION;
+use crate::{access, parsing};
 
 /// Name, version and description.
-pub const EXTENSIONS: [(&str, &str, &str); 5] = [
+pub const EXTENSIONS: [(&str, &str, &str); 6] = [
     ("btree_gist", "1.8", "support for indexing common datatypes in GiST"),
     ("citext", "1.8", "data type for case-insensitive character strings"),
+    (STATEMENTS_EXTENSION, "1.12", "track planning and execution statistics of all SQL statements executed"),
     ("pgcrypto", "1.4", "cryptographic functions"),
     ("plpgsql", "1.0", "PL/pgSQL procedural language"),
     ("uuid-ossp", "1.1", "generate universally unique identifiers (UUIDs)"),
@@ -40,6 +42,10 @@ impl Ddl<'_> {
                 .hint("See pg_available_extensions."));
         };
         check_version(name, version, &options)?;
+        if name == STATEMENTS_EXTENSION && !self.is_superuser() {
+            return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to create extension \"{name}\"")
+                .hint("Must be superuser to create this extension."));
+        }
         access::require_on_database(self, Privileges::CREATE)?;
         let schema =
             if name == "plpgsql" { PG_CATALOG } else { self.creation_schema(options.text("schema").as_deref())? };
@@ -47,10 +53,38 @@ impl Ddl<'_> {
             bail!(FEATURE_NOT_SUPPORTED, "an extension cannot be created in the temporary schema");
         }
         let (oid, owner, comment) = (self.new_oid()?, self.current_role(), Some(description.to_owned()));
-        self.put(Extension {
+        let mut extension = Extension {
             header: Header { oid, name: name.into(), schema, owner, comment, ..Header::default() },
             version: version.to_owned(),
-        })
+            views: Vec::new(),
+        };
+        self.put(extension.clone())?;
+        if name == STATEMENTS_EXTENSION {
+            extension.views.push(self.create_function_view(schema, "pg_stat_statements", "true")?);
+            extension.views.push(self.create_function_view(schema, "pg_stat_statements_info", "")?);
+            self.put(extension)?;
+        }
+        Ok(())
+    }
+
+    /// A view that every role may read, of the function with the same name.
+    fn create_function_view(&mut self, schema: Oid, name: &str, arguments: &str) -> Result<Oid> {
+        let schema_name = self.catalog.object(schema).map(|schema| schema.name.clone()).unwrap_or_default();
+        let view = format!("{}.{name}", quote_identifier(&schema_name));
+        let sql = format!("CREATE VIEW {view} AS SELECT * FROM {view}({arguments}); GRANT SELECT ON {view} TO PUBLIC");
+        parsing::parse(&sql)?.iter().try_for_each(|statement| self.run(&statement.node))?;
+        Ok(self.catalog.named(Namespace::Relation, schema, name).next().expect("it has just been made"))
+    }
+
+    /// An extension's views, and none for anything else.
+    pub fn views_of_extension(&self, oid: Oid) -> Vec<Oid> {
+        let Some(Object::Extension(extension)) = self.catalog.object(oid) else { return Vec::new() };
+        extension.views.iter().copied().filter(|view| self.catalog.find_relation(*view).is_some()).collect()
+    }
+
+    pub fn extension_of_view(&self, view: Oid) -> Option<Oid> {
+        let extension = self.catalog.extension(STATEMENTS_EXTENSION)?;
+        extension.views.contains(&view).then_some(extension.oid)
     }
 
     pub fn update_extension(&mut self, statement: &ast::AlterExtensionStmt) -> Result<()> {

@@ -183,7 +183,7 @@ impl Ddl<'_> {
             },
         };
         let schema = self.creation_schema(Some(&statement.newschema))?;
-        for oid in [oid].into_iter().chain(self.owned_sequences(oid)) {
+        for oid in [oid].into_iter().chain(self.owned_sequences(oid)).chain(self.views_of_extension(oid)) {
             let mut object = self.open_object(oid)?;
             if [schema, object.schema].contains(&TEMP_SCHEMA) {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas");

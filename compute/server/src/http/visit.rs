@@ -123,7 +123,8 @@ pub(super) async fn serve(
             Visit { session: &session, client: &client, metrics: &shared.metrics.cores[core], may_stay }
                 .run(work, chunks)
         });
-        let (outcome, is_in_transaction) = ran.await.unwrap_or_else(|error| (Err(error.into()), false));
+        let (outcome, is_in_transaction) =
+            session.meter().measure_polls(ran).await.unwrap_or_else(|error| (Err(error.into()), false));
         let Some(sequel) = sequel.as_mut().filter(|_| is_in_transaction && !session.must_end()) else {
             break Some((rest, outcome));
         };
@@ -182,9 +183,7 @@ impl Visit<'_> {
         let outcome = fiber::catch(|| self.perform(&work)).unwrap_or_else(|panic| Err(internal_error(panic).into()));
         if let Err(Failure { error, .. }) = &outcome {
             self.metrics.errors.add(1);
-            if error.state.as_str().starts_with("XX") {
-                tracing::error!(pid = self.session.pid(), %error, "a statement failed");
-            }
+            self.session.log_failure(error);
             self.session.abort();
         }
         let bytes = self.client.output.take().map(|output| output.bytes).unwrap_or_default();

@@ -158,9 +158,7 @@ impl Handler {
     /// Tells the client, unless the error is one that ends the connection.
     fn fail(&mut self, error: Error) -> Result<()> {
         self.wire.metrics().errors.add(1);
-        if error.state.as_str().starts_with("XX") {
-            tracing::error!(pid = self.session.pid(), %error, "a statement failed");
-        }
+        self.session.log_failure(&error);
         self.session.abort();
         if self.wire.is_broken.get() || self.session.must_end() {
             return Err(error);

@@ -85,13 +85,13 @@ async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>, runner: &mut Runner) -> R
 }
 
 async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -> Result<()> {
-    let mut linger = Linger::default();
+    let (mut linger, meter) = (Linger::default(), handler.session.meter().clone());
     let ending = loop {
         if let Err(error) = linger.wait(handler.session.pid(), wait_for_work(&handler, wire)).await {
             break Err(error);
         }
         let flow;
-        (flow, handler) = runner.run(move || (handler.handle_arrivals(), handler)).await?;
+        (flow, handler) = meter.measure_polls(runner.run(move || (handler.handle_arrivals(), handler))).await?;
         match flow {
             Ok(Flow::Continue) => {}
             Ok(Flow::Goodbye) => break Ok(()),

@@ -37,6 +37,15 @@ impl Tls {
     }
 }
 
+impl TlsFiles {
+    /// The same certificate, for the HTTP port.
+    pub fn http_acceptor(&self) -> io::Result<TlsAcceptor> {
+        let mut config = ServerConfig::clone(Tls::load(self)?.acceptor.config());
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok(Arc::new(config).into())
+    }
+}
+
 fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("cannot use {} for TLS: {cause}", path.display()))
 }

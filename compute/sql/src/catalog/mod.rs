@@ -70,6 +70,9 @@ pub struct Schema {
 pub struct Extension {
     pub header: Header,
     pub version: String,
+    /// The views that it has made. Its types and functions are built in.
+    #[serde(default)]
+    pub views: Vec<Oid>,
 }
 
 /// Gives each kind of object its header's fields directly, and a conversion to [`Object`].

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use tarn_format::{Direction, Lsn, StorageId, key};
 use tarn_platform::fiber;
+use tarn_platform::usage::{self, Count};
 
 use super::load::{NEIGHBOURHOOD_ENTRIES, load};
 use super::pages::Page;
@@ -38,7 +39,9 @@ impl Committed {
             (runs, version.or_else(cached))
         });
         snapshot.check()?;
-        probe(&runs, key)?.or(below).map_or_else(|| self.get_from_base(snapshot, key), Ok)
+        let found = probe(&runs, key)?.or(below);
+        usage::count(if found.is_some() { Count::CacheHits } else { Count::CacheMisses }, 1);
+        found.map_or_else(|| self.get_from_base(snapshot, key), Ok)
     }
 
     /// The newest version of `key` after the snapshot, and no later than `through`.
@@ -235,6 +238,7 @@ impl CommittedScan {
         direction: Direction,
         max_entries: usize,
     ) -> Result<Span> {
+        let mut is_cached = true;
         loop {
             let layers = self.storage.read();
             snapshot.check()?;
@@ -244,6 +248,7 @@ impl CommittedScan {
             let cached = layers.pages.at_front_of(remaining, direction);
             let loaded = || self.loaded.iter().find(|page| page.span.covers_front_of(remaining, direction));
             if let Some(page) = cached.filter(|page| page.lsn <= snapshot.lsn).or_else(loaded) {
+                usage::count(Count::CacheHits, is_cached.into());
                 return Ok(layers.merge(
                     page,
                     snapshot.lsn,
@@ -268,6 +273,8 @@ impl CommittedScan {
                 };
             }
             drop(layers);
+            is_cached = false;
+            usage::count(Count::CacheMisses, 1);
             self.loaded = load(snapshot, span, direction, self.load_entries)?;
             self.load_entries = LARGEST_LOAD_ENTRIES.min(2 * self.load_entries);
             if admits {

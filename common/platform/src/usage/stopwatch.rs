@@ -1,0 +1,34 @@
+//! Takes the time that a thread spent off its core out of a stretch of work, so that nobody pays for a busy machine.
+//!
+//! Reading the thread's CPU clock is a system call. So a short stretch is taken at its word, as losing the core would
+//! have made it long, and the clock is read only after a long one or after many short ones.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+const SHORT: Duration = Duration::from_micros(250);
+const MOST_UNCHECKED: Duration = Duration::from_millis(5);
+
+thread_local! {
+    static LAST_READING: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// The short stretches since then.
+    static UNCHECKED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// How much of the stretch that has just ended was spent running.
+#[inline]
+pub(super) fn time_running(elapsed: Duration) -> Duration {
+    if elapsed < SHORT && UNCHECKED.get() < MOST_UNCHECKED {
+        UNCHECKED.set(UNCHECKED.get() + elapsed);
+        return elapsed;
+    }
+    let reading = thread_cpu_time();
+    elapsed.min(reading.saturating_sub(LAST_READING.replace(reading) + UNCHECKED.take()))
+}
+
+fn thread_cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a whole `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
