@@ -6,7 +6,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 # The tests run bin/minio and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
-.PHONY: run build test bench bench-pgbench bench-tpch lint build-tools test-tools
+.PHONY: run build test bench bench-pgbench bench-tpch bench-serverless lint build-tools test-tools
 
 run: build
 	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
@@ -22,6 +22,8 @@ bench:
 	@$(MAKE) --no-print-directory bench-pgbench
 	@echo
 	@$(MAKE) --no-print-directory bench-tpch
+	@echo
+	@$(MAKE) --no-print-directory bench-serverless
 
 bench-pgbench: build test-tools
 	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
@@ -31,6 +33,11 @@ bench-tpch: build test-tools
 	@cargo build --locked --release --quiet --workspace --example tpch_queries
 	@"$(CARGO_TARGET_DIR)/release/examples/tpch_queries" | "$(TARN_TEST_TOOLS)/benchmarks/bin/python" \
 		tests/benchmarks/tpch.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin/pgbench"
+
+bench-serverless: build test-tools
+	@tools/install-python-tools "$(TARN_TEST_TOOLS)/benchmarks" tests/benchmarks/requirements.txt
+	@"$(TARN_TEST_TOOLS)/benchmarks/bin/python" tests/benchmarks/serverless.py "$(CARGO_TARGET_DIR)/release/tarn" \
+		"$(TARN_TEST_TOOLS)/bin"
 
 lint: build-tools test-tools
 	cargo fmt --all --check

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
+use tarn_platform::control::{Limit, Quota};
 use tarn_transfer::{ExportOptions, ImportOptions};
 
 use crate::logging::LogFormat;
@@ -33,6 +34,9 @@ Unset, each is generated and kept in the data folder. TARN_LOG sets the log leve
     Import(ImportOptions),
     /// Write a table or a query's rows as CSV, JSON Lines or Parquet.
     Export(ExportOptions),
+    /// Create and check a bucket.
+    #[command(subcommand)]
+    Store(tarn_store::Command),
     #[command(flatten)]
     Client(tarn_client::Command),
 }
@@ -79,6 +83,9 @@ pub struct StartFlags {
     #[arg(long, env = "TARN_CORES", value_name = "COUNT")]
     pub cores: Option<NonZeroUsize>,
 
+    #[command(flatten)]
+    pub limits: NodeLimits,
+
     /// A PEM certificate chain, which turns on TLS for PostgreSQL clients.
     #[arg(long, env = "TARN_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
@@ -100,6 +107,45 @@ fn interval(text: &str) -> Result<Duration, String> {
     let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     let allowed = Duration::from_millis(100)..=Duration::from_secs(600);
     if allowed.contains(&interval) { Ok(interval) } else { Err("it is from 100ms to 10m".to_owned()) }
+}
+
+// On all tenants together.
+#[derive(Args)]
+pub struct NodeLimits {
+    /// Sessions on this node; 0 means no limit but that of 10,000.
+    #[arg(long, env = "TARN_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 0)]
+    max_connections: u32,
+
+    /// Statements in a second on this node; 0 means no limit.
+    #[arg(long, env = "TARN_MAX_QPS", value_name = "COUNT", default_value_t = 0)]
+    max_qps: u32,
+
+    /// Memory for all statements and transactions; 0 means no limit [default: 60% of what the caches leave]
+    #[arg(long, env = "TARN_MAX_MEMORY", value_name = "SIZE")]
+    max_memory: Option<ByteSize>,
+
+    /// The longest that any statement may run; 0 means no limit.
+    #[arg(long, env = "TARN_MAX_STATEMENT_TIME", value_name = "TIME", default_value = "0s")]
+    max_statement_time: humantime::Duration,
+}
+
+impl NodeLimits {
+    const LEAST_DEFAULT_MEMORY_BYTES: u64 = 128 << 20;
+
+    pub fn quota(&self, cache_bytes: u64) -> Quota {
+        // The rest is for what is not counted: unfolded commits, folds, connections and the allocator's slack.
+        let by_default = tarn_platform::memory::available_bytes()
+            .map(|bytes| (bytes.saturating_sub(cache_bytes) / 5 * 3).max(Self::LEAST_DEFAULT_MEMORY_BYTES));
+        let limits = [
+            (Limit::Connections, self.max_connections.into()),
+            (Limit::Rate, self.max_qps.into()),
+            (Limit::Memory, self.max_memory.map(|size| size.as_u64()).or(by_default).unwrap_or(0)),
+            (Limit::StatementTime, self.max_statement_time.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)),
+        ];
+        let mut quota = Quota::default();
+        quota.edit(&limits.map(|(limit, value)| (limit, (value > 0).then_some(value.min(Limit::MAX_VALUE)))));
+        quota
+    }
 }
 
 /// The cache's index takes about a five-hundredth of its size in memory.

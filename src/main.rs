@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Command::Start(flags) => start::run(flags),
         Command::Import(options) => tarn_transfer::import(&options),
         Command::Export(options) => tarn_transfer::export(&options),
+        Command::Store(command) => tarn_store::run(command),
         Command::Client(command) => tarn_client::run(command),
     };
     match outcome {

@@ -130,6 +130,7 @@ async fn start_services(flags: &StartFlags, data: &DataFolder, listener: TcpList
         cores,
         tls: tls_files(flags),
         row_cache_bytes: (flags.memory_cache.as_u64() - block_cache_bytes) as usize,
+        quota: flags.limits.quota(flags.memory_cache.as_u64().saturating_add(flags.column_cache.as_u64())),
         suspend_after: Some(*flags.suspend_after).filter(|after| !after.is_zero()),
         temp_dir: data.fresh_temp()?,
     });

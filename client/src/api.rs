@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
-use reqwest::{Client, Method, Response, redirect};
+use reqwest::{Body, Client, Method, Response, redirect};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::{Host, Url};
@@ -44,7 +44,7 @@ pub enum Credentials {
 }
 
 pub struct Api {
-    runtime: Runtime,
+    pub runtime: Runtime,
     client: Client,
     url: Url,
     credentials: Credentials,
@@ -149,24 +149,27 @@ impl Api {
 
     /// Writes the reply as it arrives.
     pub fn copy(&self, method: Method, route: Url, body: &Value, out: &mut impl Write) -> Result<()> {
-        let request = self.client.request(method, route);
-        let request = if body.is_null() { request } else { request.body(body.to_string()) };
-        let request = match &self.credentials {
-            Credentials::Token(token) => request.bearer_auth(token),
-            Credentials::Password { user, password } => request.basic_auth(user, Some(password)),
-        };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
         self.runtime.block_on(async {
-            let origin = self.url.origin().ascii_serialization();
-            let unanswered = |error| anyhow!("no answer from {origin}: {}", anyhow::Error::new(error).root_cause());
-            let mut response = request.send().await.map_err(unanswered)?;
-            if !response.status().is_success() {
-                return Err(refusal(response).await);
-            }
+            let mut response = self.send(method, route, body.into()).await?;
             while let Some(chunk) = response.chunk().await.context("the server broke off its answer")? {
                 out.write_all(&chunk)?;
             }
             Ok(())
         })
+    }
+
+    /// A refusal is an error.
+    pub async fn send(&self, method: Method, route: Url, body: Body) -> Result<Response> {
+        let request = self.client.request(method, route).body(body);
+        let request = match &self.credentials {
+            Credentials::Token(token) => request.bearer_auth(token),
+            Credentials::Password { user, password } => request.basic_auth(user, Some(password)),
+        };
+        let origin = self.url.origin().ascii_serialization();
+        let unanswered = |error| anyhow!("no answer from {origin}: {}", anyhow::Error::new(error).root_cause());
+        let response = request.send().await.map_err(unanswered)?;
+        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each prints a table, or with `--json` what the API answered. Whatever else it has to say goes to standard error.
 
 mod api;
+mod backups;
 mod branches;
 mod databases;
 mod keys;
@@ -31,6 +32,12 @@ pub enum Command {
     Quota(Request<quotas::Action>),
     /// Manage a tenant's API keys.
     Key(Request<keys::Action>),
+    /// Copy a database, as of one commit, to a folder or another bucket.
+    Backup(backups::Backup),
+    /// Make a new database of a backup.
+    Restore(backups::Restore),
+    /// Read a backup through and check it. It needs no server.
+    Verify(backups::Verify),
     /// Run SQL over HTTP.
     Sql(sql::Options),
 }
@@ -50,6 +57,9 @@ pub fn run(command: Command) -> Result<()> {
         Command::Branch(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Quota(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Key(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Backup(options) => options.run(),
+        Command::Restore(options) => options.run(),
+        Command::Verify(options) => options.run(),
         Command::Sql(options) => options.run(),
     };
     // As in `tarn db list | head`.

@@ -21,7 +21,7 @@ pub enum Action {
         /// Limit this database, and not the whole tenant.
         #[arg(long, short)]
         database: Option<String>,
-        /// Such as max_connections=20, max_storage_bytes=10GiB or max_qps=none. `show` lists the names.
+        /// Such as max_connections=20, max_storage_bytes=10GiB, priority=bulk or max_qps=none. `show` lists the names.
         #[arg(required = true, value_name = "LIMIT=VALUE", value_parser = setting)]
         settings: Vec<(String, Value)>,
     },

@@ -5,6 +5,7 @@
 
 pub mod api;
 mod audit;
+mod copy;
 mod deletion;
 mod entry;
 mod lifecycle;
@@ -57,6 +58,7 @@ struct Writer {
     /// A failed change may leave these ahead of the log, which only skips some numbers.
     counters: Counters,
     next_oids: HashMap<TenantId, u32>,
+    copies: HashMap<TenantId, copy::Copies>,
 }
 
 impl ControlService {
@@ -64,7 +66,7 @@ impl ControlService {
     pub async fn open(log: Arc<dyn LogUpkeep>, bases: &dyn Bases, clock: Clock) -> Result<Self, OpenError> {
         let (stream, entries) = Stream::open(log.clone(), bases, clock.clone()).await?;
         lifecycle::align(&*log, &entries).await?;
-        let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new() };
+        let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new(), copies: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
         let (mut audit, mut usage) = (AuditLog::default(), Usage::default());
         for entry in entries {
@@ -217,23 +219,11 @@ impl Control for ControlService {
         .await
     }
 
-    async fn create_branch(
-        &self,
-        id: TenantId,
-        branch: Database,
-        source: Source,
-        by: Actor,
-    ) -> Result<Database, ControlError> {
+    async fn create_branch(&self, id: TenantId, branch: Database, source: Source, by: Actor) -> Result<Database, ControlError> {
         self.branch(id, branch, source, by).await
     }
 
-    async fn restore_database(
-        &self,
-        id: TenantId,
-        oid: u32,
-        from: Source,
-        by: Actor,
-    ) -> Result<Option<DatabaseId>, ControlError> {
+    async fn restore_database(&self, id: TenantId, oid: u32, from: Source, by: Actor) -> Result<Option<DatabaseId>, ControlError> {
         self.restore(id, oid, from, by).await
     }
 

@@ -65,7 +65,7 @@ impl ControlService {
         })
         .await?;
         // Until then, a start from the bucket alone would bring it back.
-        Ok(self.0.log.archive().await?)
+        self.archive().await
     }
 
     /// `edit` puts the new stream in the tenant, given its id and the time.
@@ -76,11 +76,7 @@ impl ControlService {
     {
         let (shared, Source { database, stream, at_us }) = (self.0.clone(), source);
         let (oid, name) = (database.oid, database.name);
-        let refusal = move |error| match error {
-            LogError::Expired | LogError::Trimmed { .. } => ControlError::OutsideWindow(name.clone()),
-            LogError::Dropped => ControlError::UnknownDatabaseName(name.clone()),
-            error => error.into(),
-        };
+        let refusal = move |error| fork_refusal(&name, error);
         // Before taking the turn, as it may read the bucket.
         let through = match at_us {
             Some(at_us) => Some(shared.log.find_commit(stream, at_us).await.map_err(&refusal)?),
@@ -89,8 +85,7 @@ impl ControlService {
         let task = tokio::spawn(async move {
             let mut writer = shared.writer.lock().await;
             let mut tenant = shared.tenants.read().copy(tenant)?;
-            let is_current = tenant.databases.get(&oid).is_some_and(|database| database.id == stream);
-            if !is_current && !tenant.formers.contains_key(&stream) {
+            if !tenant.has_stream(oid, stream) {
                 return Err(refusal(LogError::Dropped));
             }
             let id = writer.counters.allocate_database();
@@ -145,6 +140,15 @@ impl Shared {
         }
         self.save_usage_or_warn(writer).await;
         Ok(())
+    }
+}
+
+/// Why a database of this name cannot be forked.
+pub(crate) fn fork_refusal(name: &str, error: LogError) -> ControlError {
+    match error {
+        LogError::Expired | LogError::Trimmed { .. } => ControlError::OutsideWindow(name.to_owned()),
+        LogError::Dropped => ControlError::UnknownDatabaseName(name.to_owned()),
+        error => error.into(),
     }
 }
 

@@ -75,7 +75,7 @@ impl Stream {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.log.check_writable()?;
         let records = vec![edits.encode().finish(self.clock.wall_us())];
-        let outcome = self.log.append(Append { database: DATABASE, epoch: self.epoch, previous: self.last, records });
+        let outcome = self.log.append(Append { share: Default::default(), database: DATABASE, epoch: self.epoch, previous: self.last, records });
         outcome.await.map_err(|error| self.fail(error))?;
         self.last = self.last.next();
         Ok(())

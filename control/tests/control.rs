@@ -69,10 +69,7 @@ async fn a_batch_applies_whole_or_not_at_all() {
     let id = control.create_tenant("acme", "secret").await.unwrap();
     let member_of = vec![Membership { role: 20, grantor: FIRST_ROLE_OID, admin: false, inherit: true, set: true }];
     let member = Role { member_of, ..role(21, "bob") };
-    control
-        .apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())], Actor::Operator)
-        .await
-        .unwrap();
+    control.apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())], Actor::Operator).await.unwrap();
     let (version, before) = (control.version(), control.tenant(id).unwrap());
 
     let refusals = [
@@ -122,4 +119,50 @@ async fn replaced_and_dropped_streams_end_with_their_window_and_no_sooner() {
     assert_eq!(below.log.fork(DatabaseId(99), first.id, None).await, Err(LogError::Dropped));
     assert_eq!(control.restore_database(id, first.oid, source(3).unwrap(), Actor::Operator).await, Ok(None));
     assert_eq!(below.control().await.tenant(id), control.tenant(id));
+}
+
+#[tokio::test]
+async fn once_a_purge_has_returned_neither_a_lost_disk_nor_a_racing_restore_undoes_it() {
+    let bucket = Bucket::in_memory();
+    // Nothing is archived unless somebody asks, and a crashed deployment is replaced at once.
+    let limits =
+        || Limits { archive_interval: Duration::from_secs(3600), takeover_after: Duration::ZERO, ..Limits::default() };
+    let start = async || {
+        let (data, background) = (tempfile::tempdir().unwrap(), tokio::runtime::Handle::current());
+        let disk = Arc::new(LocalDisk::new(data.path()).unwrap());
+        let setup = Setup { background, limits: limits(), disk, bucket: bucket.clone(), clock: Clock::system() };
+        let log = Arc::new(WalService::start(setup, NoPeers).await.unwrap());
+        let bases = BaseReaders::new(bucket.clone(), 1 << 20);
+        (ControlService::open(log.clone(), &bases, Clock::system()).await.unwrap(), log, data)
+    };
+    let (control, log, _data) = start().await;
+    let id = control.create_tenant("acme", "secret").await.unwrap();
+    let mut purged = Vec::new();
+    for (name, purges_first) in [("kept", false), ("gone", true)] {
+        let database = control.create_database(id, Database::new(name, FIRST_ROLE_OID), Actor::Operator).await.unwrap();
+        control.apply(id, vec![Change::DropDatabase { oid: database.oid }], Actor::Operator).await.unwrap();
+        log.archive().await.unwrap();
+        let source = control.tenant(id).unwrap().dropped_sources(name, Clock::system().wall_us()).remove(0);
+        let purge = control.purge_database(id, database.oid, Actor::Operator);
+        let undrop = control.restore_database(id, database.oid, source, Actor::Operator);
+        let (is_purged, is_back) = match purges_first {
+            true => tokio::join!(async { purge.await.is_ok() }, async { undrop.await.is_ok() }),
+            false => {
+                let (undropping, purging) = tokio::join!(undrop, purge);
+                (purging.is_ok(), undropping.is_ok())
+            }
+        };
+        assert_eq!((is_purged, is_back), (purges_first, !purges_first));
+        purged.extend(is_purged.then_some(database));
+    }
+    drop((control, log));
+
+    let (control, log, _data) = start().await;
+    let tenant = control.tenant(id).unwrap();
+    assert!(tenant.database_named("kept").is_some());
+    for database in purged {
+        assert!(!tenant.has_stream(database.oid, database.id) && tenant.database_named(&database.name).is_none());
+        assert_eq!(log.fork(DatabaseId(99), database.id, None).await, Err(LogError::Dropped));
+        assert_eq!(log.claim(database.id).await, Err(LogError::Dropped));
+    }
 }

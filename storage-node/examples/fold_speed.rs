@@ -39,7 +39,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let (epoch, mut last) = (log.claim(DATABASE).await?.epoch, Lsn(0));
     let mut commit_and_switch = async |record: RecordBuilder| -> Result<Arc<dyn Base>, Box<dyn Error>> {
-        log.append(Append { database: DATABASE, epoch, previous: last, records: vec![record.finish(0)] }).await?;
+        log.append(Append { share: Default::default(), database: DATABASE, epoch, previous: last, records: vec![record.finish(0)] }).await?;
         last = last.next();
         let publication = log.checkpoint(DATABASE, last).await?.ok_or("no base was published")?;
         let base = bases.open(&publication).await?;

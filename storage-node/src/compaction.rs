@@ -3,6 +3,7 @@
 //! New files are merged with every sorted run that is not much larger than what is being merged already. So runs grow
 //! geometrically: a read meets a logarithmic number of them, and a key is rewritten a logarithmic number of times.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use slatedb::compactor::{
     CompactionScheduler, CompactionSchedulerSupplier, CompactionSpec, CompactorStateView, SourceId,
 };
 use slatedb::config::{CompactionWorkerOptions, CompactorOptions};
+use slatedb::manifest::SsTableId;
 use slatedb::{CompactorBuilder, Db, VersionedManifest};
 use tarn_format::DatabaseId;
 use tarn_platform::layout;
@@ -29,16 +31,39 @@ const FILE_BYTES: usize = 64 << 20;
 const FETCH_BYTES: usize = 512 << 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(crate) fn is_due(db: &Db, retired: &Retired) -> bool {
-    plan(&db.manifest(), retired).is_some()
+/// What makes a merge due, beyond the number of files.
+#[derive(Clone)]
+pub(crate) struct Goal {
+    retired: Retired,
+    /// While one of these is left, everything is merged.
+    condemned: Arc<HashSet<SsTableId>>,
 }
 
-/// Returns when nothing more is due.
+impl Goal {
+    pub(crate) fn usual(retired: &Retired) -> Self {
+        Self { retired: retired.clone(), condemned: Arc::default() }
+    }
+
+    /// Only such a merge is sure to free the room of deleted rows.
+    pub(crate) fn and_rewrite_all(self, db: &Db) -> Self {
+        Self { condemned: Arc::new(db.manifest().all_sst_views().map(|view| view.sst.id).collect()), ..self }
+    }
+
+    pub(crate) fn is_due(&self, db: &Db) -> bool {
+        plan(&db.manifest(), self).is_some()
+    }
+
+    fn has_condemned(&self, manifest: &VersionedManifest) -> bool {
+        manifest.all_sst_views().any(|view| self.condemned.contains(&view.sst.id))
+    }
+}
+
+/// Returns when nothing more is due, or after one merge if other databases may be waiting for a turn.
 pub(crate) async fn compact(
     node: Arc<Node>,
     database: DatabaseId,
     db: Arc<Db>,
-    retired: Retired,
+    goal: Goal,
 ) -> Result<(), StorageError> {
     let _turn = node.compactions.acquire().await;
     let worker = CompactionWorkerOptions {
@@ -64,12 +89,17 @@ pub(crate) async fn compact(
     let compactor = Running(
         CompactorBuilder::new(layout::base(database), node.bucket.store())
             .with_options(options)
-            .with_scheduler_supplier(Arc::new(Scheduler(retired.clone())))
-            .with_compaction_filter_supplier(Arc::new(retired.clone()))
+            .with_scheduler_supplier(Arc::new(Scheduler(goal.clone())))
+            .with_compaction_filter_supplier(Arc::new(goal.retired.clone()))
             .build(),
     );
     let finished = async {
-        while is_due(&db, &retired) {
+        let before = db.manifest();
+        let gives_way = |now: VersionedManifest| {
+            let has_merged = now.compacted() != before.compacted();
+            has_merged && !goal.has_condemned(&now) && node.compactions.available_permits() == 0
+        };
+        while goal.is_due(&db) && !gives_way(db.manifest()) {
             tokio::time::sleep(POLL_INTERVAL).await;
             db.refresh_manifest().await?;
         }
@@ -93,9 +123,10 @@ impl Drop for Running {
     }
 }
 
-fn plan(manifest: &VersionedManifest, retired: &Retired) -> Option<CompactionSpec> {
+fn plan(manifest: &VersionedManifest, goal: &Goal) -> Option<CompactionSpec> {
     let all_bytes: u64 = manifest.all_sst_views().map(|view| view.estimate_size()).sum();
-    let merges_all = retired.dead_bytes(manifest) >= (all_bytes / BYTES_PER_DEAD_BYTE).max(MIN_DEAD_BYTES);
+    let is_bloated = goal.retired.dead_bytes(manifest) >= (all_bytes / BYTES_PER_DEAD_BYTE).max(MIN_DEAD_BYTES);
+    let merges_all = is_bloated || goal.has_condemned(manifest);
     if manifest.l0().len() < MIN_NEW_FILES && !merges_all {
         return None;
     }
@@ -117,7 +148,7 @@ fn plan(manifest: &VersionedManifest, retired: &Retired) -> Option<CompactionSpe
 }
 
 #[derive(Clone)]
-struct Scheduler(Retired);
+struct Scheduler(Goal);
 
 impl CompactionSchedulerSupplier for Scheduler {
     fn compaction_scheduler(&self, _: &CompactorOptions) -> Box<dyn CompactionScheduler + Send + Sync> {

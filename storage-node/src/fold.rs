@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 use crate::collect::CheckpointName;
 use crate::retired::Retired;
 use crate::tables::{Fold, Tables};
-use crate::{Node, StorageError};
+use crate::{Node, StorageError, budget};
 
 const STRETCH_BYTES: usize = 16 << 20;
 /// Records are held in memory until their rows are in Parquet. Settling more often would make more files.
@@ -49,6 +49,9 @@ pub(crate) struct Folder {
     batch_bytes: usize,
     /// Whether something was retired since `retired` was last measured.
     has_retired: bool,
+    /// The first and the last record whose deletions may not have been merged with the rows that they delete.
+    unmerged: Option<(Lsn, Lsn)>,
+    has_published: bool,
 }
 
 /// The last record that has been applied whole.
@@ -84,13 +87,15 @@ impl Folder {
                 node,
                 database,
                 db,
+                has_retired: !retired.is_empty(),
                 retired,
                 tables,
                 position,
                 unsettled_bytes: 0,
                 batch: WriteBatch::new(),
                 batch_bytes: 0,
-                has_retired: false,
+                unmerged: None,
+                has_published: false,
             }),
             Err(error) => {
                 close(&db).await;
@@ -101,9 +106,15 @@ impl Folder {
 
     pub(crate) async fn fold_and_publish(&mut self, progress: Progress) -> Result<(), StorageError> {
         let (published, generation) =
-            progress.publication.map_or((Lsn(0), Generation(0)), |base| (base.lsn, base.generation));
+            progress.publication.as_ref().map_or((Lsn(0), Generation(0)), |base| (base.lsn, base.generation));
         if !(published..=progress.archived).contains(&self.position.lsn) {
             return Err(StorageError::Mismatch { stored: self.position.lsn, published, archived: progress.archived });
+        }
+        if !self.has_published {
+            // What an interrupted fold has applied may have deleted rows too.
+            let first = progress.publication.as_ref().and_then(|base| base.unmerged_from);
+            let first = first.or((self.position.lsn > published).then_some(published.next()));
+            self.unmerged = first.map(|first| (first, self.position.lsn));
         }
         let fold = Fold {
             db: self.db.clone(),
@@ -142,8 +153,9 @@ impl Folder {
             incarnation: progress.incarnation,
             checkpoint: checkpoint.id,
             size_bytes: sorted_bytes.saturating_sub(self.retired.dead_bytes(&manifest)) + self.tables.parquet_bytes(),
+            unmerged_from: self.unmerged.map(|(first, _)| first),
         };
-        write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id).await?;
+        write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id, progress.publication.as_ref()).await?;
         self.tables.announce(&fold, published).await?;
         // The index is as long as the list of databases, so most folds leave it to control's.
         if self.database == DatabaseId::CONTROL || self.tables.has_parquet() {
@@ -152,8 +164,19 @@ impl Folder {
         let size_bytes = publication.size_bytes;
         self.node.log.publish(self.database, publication).await?;
         self.node.bucket.meters().of(self.database).note_stored(size_bytes);
+        self.has_published = true;
         metrics::BASES_PUBLISHED.add(1);
         Ok(())
+    }
+
+    /// The last record whose deletions still take room, if any do.
+    pub(crate) fn last_unmerged(&self) -> Option<Lsn> {
+        self.unmerged.map(|(_, last)| last)
+    }
+
+    /// Every file that held records up to `through` has been merged with all the older ones.
+    pub(crate) fn note_merged(&mut self, through: Lsn) {
+        self.unmerged = self.last_unmerged().filter(|last| *last > through).map(|last| (through.next(), last));
     }
 
     pub(crate) async fn close(self) {
@@ -252,12 +275,17 @@ impl Folder {
             Some(value) => self.batch.put_bytes(source.slice_ref(key), source.slice_ref(value)),
             None => self.batch.delete(key),
         }
+        if value.is_none() && key::storage(key) >= StorageId::FIRST_USER {
+            let lsn = self.position.lsn.next();
+            self.unmerged.get_or_insert((lsn, lsn)).1 = lsn;
+        }
     }
 
     async fn write_batch(&mut self) -> Result<(), StorageError> {
         self.batch_bytes = 0;
         if !self.batch.is_empty() {
             self.db.write(std::mem::take(&mut self.batch)).await?;
+            budget::pace().await;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! The log says what is due. Each database with something to do gets a [`worker`], which ends when it goes quiet, so
 //! an idle database costs nothing. All of it runs on threads that give way to queries.
 
+mod budget;
 mod collect;
 mod compaction;
 mod fold;
@@ -24,10 +25,10 @@ use tarn_platform::{Bucket, BucketError, Control, LogUpkeep};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 
+use crate::budget::Folds;
 use crate::iceberg::DatabaseIndex;
 
-/// Each may hold a few memtables, so these bound the node's memory.
-const CONCURRENT_FOLDS: usize = 4;
+/// These bound the node's memory.
 const CONCURRENT_COMPACTIONS: usize = 2;
 const CONCURRENT_COLLECTIONS: usize = 8;
 
@@ -73,7 +74,7 @@ struct Node {
     delays: Delays,
     limits: FoldLimits,
     databases: Arc<DatabaseIndex>,
-    folds: Semaphore,
+    folds: Arc<Folds>,
     compactions: Semaphore,
     collections: Semaphore,
     compaction_runtime: Handle,
@@ -116,7 +117,7 @@ impl StorageNode {
             delays,
             limits,
             databases: databases.clone(),
-            folds: Semaphore::new(CONCURRENT_FOLDS),
+            folds: Folds::new(),
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
             collections: Semaphore::new(CONCURRENT_COLLECTIONS),
             compaction_runtime: compacting.handle().clone(),

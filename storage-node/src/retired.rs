@@ -39,6 +39,10 @@ impl Retired {
         key::join(StorageId::BASE_METADATA, &[MARKER_SUFFIX, &key::prefix(storage)].concat())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.current().is_empty()
+    }
+
     fn current(&self) -> Arc<HashSet<StorageId>> {
         self.storages.lock().clone()
     }

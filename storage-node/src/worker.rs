@@ -5,12 +5,14 @@
 
 use std::sync::Arc;
 
-use tarn_format::DatabaseId;
+use tarn_format::{DatabaseId, Lsn};
 use tarn_platform::log::{Chore, LogError};
 use tarn_platform::{layout, metrics};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::budget::Budget;
+use crate::compaction::Goal;
 use crate::fold::Folder;
 use crate::{Node, StorageError, collect, compaction, inherit};
 
@@ -22,16 +24,20 @@ struct Worker {
     compacting: JoinSet<Result<(), StorageError>>,
     collecting: JoinSet<Result<(), StorageError>>,
     wants_collection: bool,
+    wants_full_merge: bool,
+    /// If the running compaction merges everything, the last deletion that it takes in.
+    merging_through: Option<Lsn>,
+    budget: Budget,
 }
 
 pub(crate) async fn work(node: Arc<Node>, database: DatabaseId, mut chores: mpsc::UnboundedReceiver<Chore>) {
     let (compacting, collecting) = (JoinSet::new(), JoinSet::new());
     let mut worker =
-        Worker { node: node.clone(), database, folder: None, compacting, collecting, wants_collection: false };
+        Worker { node: node.clone(), database, folder: None, compacting, collecting, wants_collection: false, wants_full_merge: false, merging_through: None, budget: Budget::new() };
     let mut due = Vec::new();
     loop {
         if worker.collecting.is_empty() && std::mem::take(&mut worker.wants_collection) {
-            worker.collecting.spawn(collect::collect(node.clone(), database));
+            worker.collecting.spawn(worker.budget.clone().pay_for(collect::collect(node.clone(), database)));
         }
         let can_close = worker.folder.is_some() && worker.compacting.is_empty();
         if worker.folder.is_none() && worker.collecting.is_empty() {
@@ -45,7 +51,11 @@ pub(crate) async fn work(node: Arc<Node>, database: DatabaseId, mut chores: mpsc
         tokio::select! {
             biased;
             Some(Ok(outcome)) = worker.compacting.join_next() => {
+                let merged_through = worker.merging_through.take();
                 if worker.report("compact", outcome) {
+                    if let Some((folder, through)) = worker.folder.as_mut().zip(merged_through) {
+                        folder.note_merged(through);
+                    }
                     worker.fold(true).await;
                 }
             }
@@ -69,25 +79,29 @@ impl Worker {
                 self.close().await;
             }
         }
-        if due.contains(&Chore::Fold) {
+        if due.contains(&Chore::Compact) && self.merging_through.is_none() && !self.wants_full_merge {
+            self.wants_full_merge = true;
+            self.fold(true).await;
+        } else if due.contains(&Chore::Fold) {
             self.fold(false).await;
         }
     }
 
-    async fn fold(&mut self, was_compacted: bool) {
-        let outcome = self.try_fold(was_compacted).await;
+    /// If `is_forced`, it publishes a base even without new records.
+    async fn fold(&mut self, is_forced: bool) {
+        let outcome = self.node.folds.clone().run(self.budget.clone(), self.try_fold(is_forced)).await;
         if !self.report("fold", outcome) {
+            self.wants_full_merge = false;
             // What SlateDB holds after a failure is unknown, so the next fold starts from what it stored.
             self.close().await;
         }
     }
 
-    async fn try_fold(&mut self, was_compacted: bool) -> Result<(), StorageError> {
+    async fn try_fold(&mut self, is_forced: bool) -> Result<(), StorageError> {
         let node = self.node.clone();
-        let _turn = node.folds.acquire().await;
         let progress = node.log.progress(self.database).await?;
         let is_folded = progress.publication.as_ref().map_or(0, |base| base.lsn.0) >= progress.archived.0;
-        if is_folded && !was_compacted || progress.retention.is_only_loans() {
+        if is_folded && !is_forced || progress.retention.is_only_loans() {
             return Ok(());
         }
         let folder = match &mut self.folder {
@@ -100,9 +114,13 @@ impl Worker {
             }
         };
         folder.fold_and_publish(progress).await?;
-        if self.compacting.is_empty() && compaction::is_due(&folder.db, &folder.retired) {
-            let compaction =
-                compaction::compact(node.clone(), self.database, folder.db.clone(), folder.retired.clone());
+        let mut goal = Goal::usual(&folder.retired);
+        if self.compacting.is_empty() && std::mem::take(&mut self.wants_full_merge) {
+            self.merging_through = folder.last_unmerged();
+            goal = if self.merging_through.is_some() { goal.and_rewrite_all(&folder.db) } else { goal };
+        }
+        if self.compacting.is_empty() && (self.merging_through.is_some() || goal.is_due(&folder.db)) {
+            let compaction = compaction::compact(node.clone(), self.database, folder.db.clone(), goal);
             self.compacting.spawn_on(compaction, &node.compaction_runtime);
         }
         Ok(())
@@ -127,6 +145,7 @@ impl Worker {
 
     async fn close(&mut self) {
         self.compacting.shutdown().await;
+        self.merging_through = None;
         if let Some(folder) = self.folder.take() {
             folder.close().await;
         }

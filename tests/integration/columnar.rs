@@ -235,3 +235,33 @@ fn rows_expire_in_the_background_after_a_definition_and_after_a_restart() {
     expires(&mut tarn.connect());
     tarn.stop();
 }
+
+#[test]
+fn expired_files_are_dropped_whole_though_folds_come_between_the_deletes() {
+    let tarn = Tarn::start();
+    let client = &mut tarn.connect();
+    run(
+        client,
+        "CREATE TABLE t (id int, at timestamptz) USING columnar WITH (time_key = at, retention = '50 days');
+        INSERT INTO t SELECT n, date_trunc('day', now()) - interval '30 days' + n * interval '3 seconds'
+            FROM generate_series(0, 57599) n;
+        INSERT INTO t VALUES (-1, now())",
+    );
+    run(client, "CHECKPOINT");
+    let written = || {
+        let metrics = tarn.get("/metrics");
+        ["tarn_parquet_files_written_total ", "tarn_parquet_merged_rows_total "]
+            .map(|name| metrics.lines().find_map(|line| line.strip_prefix(name)).unwrap().to_owned())
+    };
+    let before = written();
+    assert_eq!(before, ["3", "0"]);
+    // The locks stop the expiry two thirds of the way through a file.
+    let holder = &mut tarn.connect();
+    run(holder, "BEGIN; SELECT count(*) FROM (SELECT FROM t WHERE id BETWEEN 20000 AND 28799 FOR UPDATE) held");
+    run(client, "ALTER TABLE t SET (retention = '15 days')");
+    for left in ["8801", "1"] {
+        run(client, "CHECKPOINT");
+        assert_eq!((ask(client, "SELECT count(*) FROM t").as_str(), &written()), (left, &before));
+        run(holder, "ROLLBACK");
+    }
+}

@@ -8,19 +8,19 @@ use crate::harness::{PASSWORD, Tarn, stdout_of};
 use crate::web::Web;
 
 /// `tarn` with these words, and then `last`, set up to reach this server and nothing else.
-fn command(tarn: &Tarn, words: &str, last: &[&str]) -> Command {
+pub fn command(tarn: &Tarn, words: &str, last: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tarn"));
     command.env_clear().env("TARN_URL", format!("http://{}", tarn.http_address())).env("TARN_DATA", tarn.data());
     command.args(words.split(' ')).args(last);
     command
 }
 
-fn json_of(command: &mut Command) -> Value {
+pub fn json_of(command: &mut Command) -> Value {
     stdout_of(command.arg("--json")).parse().unwrap()
 }
 
 #[track_caller]
-fn assert_refused(command: &mut Command, reason: &str) {
+pub fn assert_refused(command: &mut Command, reason: &str) {
     let output = command.output().unwrap();
     let complaint = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty() && complaint.contains(reason), "{complaint}");

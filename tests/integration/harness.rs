@@ -136,11 +136,8 @@ impl Tarn {
     }
 
     pub fn on(self, minio: &Minio) -> Self {
-        (self.with("TARN_STORE", "s3://tarn/some/prefix").with("AWS_ENDPOINT_URL", format!("http://{}", minio.address)))
-            .with("AWS_ALLOW_HTTP", true)
-            .with("AWS_REGION", "us-east-1")
-            .with("AWS_ACCESS_KEY_ID", "tarn")
-            .with("AWS_SECRET_ACCESS_KEY", PASSWORD)
+        let tarn = self.with("TARN_STORE", "s3://tarn/some/prefix");
+        minio.variables().into_iter().fold(tarn, |tarn, (variable, value)| tarn.with(variable, value))
     }
 
     pub fn through(self, launcher: &[&str]) -> Self {
@@ -280,6 +277,14 @@ impl Minio {
         let process = Process::spawn(&mut command, folder.path().join("output"));
         wait_until("MinIO", || http_get(&address, "/minio/health/cluster").filter(|reply| reply.contains(" 200 ")));
         Self { process, address, _folder: folder }
+    }
+
+    /// What leads a client here and nowhere else.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        let settings = [("AWS_ALLOW_HTTP", "true"), ("AWS_REGION", "us-east-1"), ("AWS_EC2_METADATA_DISABLED", "true")];
+        let keys = [("AWS_ACCESS_KEY_ID", "tarn"), ("AWS_SECRET_ACCESS_KEY", PASSWORD)];
+        let fixed = settings.into_iter().chain(keys).map(|(variable, value)| (variable, value.to_owned()));
+        fixed.chain([("AWS_ENDPOINT_URL", format!("http://{}", self.address))]).collect()
     }
 
     pub fn signal(&mut self, signal: i32) {

@@ -2,6 +2,7 @@
 
 mod analytics;
 mod audit;
+mod backups;
 mod branches;
 mod columnar;
 mod commands;
@@ -23,9 +24,11 @@ mod scripts;
 mod sessions;
 mod sleep;
 mod startup;
+mod stores;
 mod tenancy;
 mod time_series;
 mod transfer;
 mod usage;
+mod wake;
 mod web;
 mod wire;

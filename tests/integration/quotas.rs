@@ -71,7 +71,7 @@ fn a_tenant_can_tighten_what_the_operator_set_and_never_raise_it() {
         ("BEGIN; ALTER TENANT acme RESET QUOTA (max_memory_bytes); ROLLBACK", "", 32),
         ("CREATE ROLE clerk; SET ROLE clerk; ALTER TENANT acme RESET QUOTA (max_memory_bytes)", "42501", 32),
         ("ALTER TENANT acme RESET QUOTA (max_memory_bytes)", "", 64),
-        ("ALTER TENANT acme SET QUOTA (priority = 'bulk')", "0A000", 64),
+        ("ALTER TENANT acme SET QUOTA (priority = 'urgent')", "22023", 64),
         ("ALTER TENANT acme SET QUOTA (max_qps = 0)", "22023", 64),
         ("ALTER TENANT acme SET QUOTA (max_joy = 1)", "22023", 64),
         ("ALTER TENANT acme SET QUOTA ()", "42601", 64),
@@ -82,7 +82,7 @@ fn a_tenant_can_tighten_what_the_operator_set_and_never_raise_it() {
     let route = "PUT /v1/tenants/acme/quota";
     let own = operator.with_token(&operator.new_key("acme", json!({ "scope": "admin" })));
     assert_eq!(own.call(route, json!({ "max_memory_bytes": null })).status, 403);
-    for body in [json!({ "priority": "critical" }), json!({ "max_qps": 0 }), json!({ "max_joy": 1 })] {
+    for body in [json!({ "priority": "urgent" }), json!({ "max_qps": 0 }), json!({ "max_joy": 1 })] {
         assert_eq!(operator.call(route, body).status, 400);
     }
     operator.ok(route, json!({ "max_qps": 500 }));
@@ -212,4 +212,96 @@ fn storage_counts_parquet_and_sleeping_databases_and_leaves_a_way_out() {
     client.batch_execute("CHECKPOINT").unwrap();
     client.batch_execute("TRUNCATE notes").unwrap();
     client.batch_execute(&fill("notes", 3000)).unwrap();
+}
+
+#[test]
+fn a_tenant_can_lower_its_priority_and_only_the_operator_can_raise_it() {
+    let mut tarn = start(json!({}));
+    let priority = |client: &mut Client| {
+        client.query("SHOW QUOTA", &[]).unwrap().iter().find_map(|row| row.get::<_, Option<String>>("priority")).unwrap()
+    };
+    let mut client = connect(&tarn, "postgres");
+    for (granted, statement, answer, in_force) in [
+        (json!(null), "ALTER TENANT acme SET QUOTA (priority = 'critical')", "42501", "standard"),
+        (json!(null), "ALTER DATABASE shop SET QUOTA (priority = 'bulk')", "0A000", "standard"),
+        (json!("critical"), "ALTER TENANT acme SET QUOTA (priority = 'bulk')", "", "bulk"),
+        (json!("critical"), "ALTER TENANT acme SET QUOTA (priority = 'critical')", "", "critical"),
+        (json!(null), "SELECT 1", "1", "standard"),
+        (json!("bulk"), "ALTER TENANT acme RESET QUOTA (priority)", "", "bulk"),
+    ] {
+        Web::operator(&tarn).ok("PUT /v1/tenants/acme/quota", json!({ "priority": granted }));
+        assert_eq!([ask(&mut client, statement), priority(&mut client)], [answer, in_force], "{statement}");
+    }
+    tarn.restart();
+    assert_eq!(Web::operator(&tarn).get("/v1/tenants/acme/quota")["priority"], "bulk");
+}
+
+#[test]
+fn a_nodes_limits_hold_for_all_tenants_together() {
+    let mut tarn = start(json!({ "max_memory_bytes": 1024 * MIB }));
+    let default = tarn.connect().query("SHOW QUOTA", &[]).unwrap();
+    let is_memory = |row: &&postgres::Row| (row.get(0), row.get(1)) == ("node", "max_memory_bytes");
+    assert!(default.iter().find(is_memory).unwrap().get::<_, i64>("quota") >= 128 << 20);
+    tarn = tarn.with("TARN_MAX_CONNECTIONS", 2).with("TARN_MAX_MEMORY", "8MiB").with("TARN_MAX_QPS", 50);
+    tarn = tarn.with("TARN_MAX_STATEMENT_TIME", "5s").started();
+    let (mut first, mut second) = (tarn.connect(), connect(&tarn, "shop"));
+    assert_refused(try_connect(&tarn, "shop"), "53300", "this node has the quota max_connections = 2");
+    assert!(ask(&mut second, "SHOW QUOTA").starts_with("node|max_connections|2|NULL|NULL node|max_qps|50|"));
+
+    first.batch_execute("CREATE TEMP TABLE held AS SELECT repeat('x', 1000) FROM generate_series(1, 5000)").unwrap();
+    let large = "SELECT length(repeat('x', 5000000))";
+    assert_refused(second.batch_execute(large), "53200", "this node has the quota max_memory_bytes = 8388608");
+    first.batch_execute("DROP TABLE held").unwrap();
+    assert_eq!(ask(&mut second, large), "5000000");
+    assert_refused(first.batch_execute("SELECT pg_sleep(60)"), "57014", "node has the quota max_statement_ms = 5000");
+    assert_refused(second.batch_execute(&"SELECT 1;".repeat(1000)), "53400", "this node has the quota max_qps = 50");
+}
+
+#[test]
+fn temporary_tables_pending_writes_and_buffered_results_are_counted() {
+    let tarn = start(json!({ "max_memory_bytes": 4 * MIB }));
+    let mut client = connect(&tarn, "postgres");
+    let rows = |count: u32| format!("SELECT repeat('x', 1000) AS t FROM generate_series(1, {count})");
+    let used_mebibytes = |client: &mut Client| shown(client, "max_memory_bytes").1.unwrap() >> 20;
+    for (statement, answer, mebibytes) in [
+        (format!("CREATE TEMP TABLE scratch AS {}", rows(1200)), "", 1),
+        (format!("INSERT INTO scratch {}", rows(3000)), "53200", 1),
+        ("DROP TABLE scratch".to_owned(), "", 0),
+        (format!("BEGIN; CREATE TABLE kept AS {}", rows(1200)), "", 1),
+        // Pending writes can spill.
+        (format!("INSERT INTO kept {}; COMMIT; SELECT count(*) FROM kept", rows(10_000)), "11200", 0),
+    ] {
+        assert_eq!((&*ask(&mut client, &statement), used_mebibytes(&mut client)), (answer, mebibytes), "{statement}");
+    }
+    let refused = Web::anonymous(&tarn).with_password("postgres.acme", PASSWORD).sql(&rows(5000));
+    assert!(refused.as_str().unwrap().ends_with("53200"), "{refused}");
+    assert_eq!(used_mebibytes(&mut client), 0);
+}
+
+#[test]
+fn deleting_rows_makes_room_at_once_also_in_another_database_and_after_a_restart() {
+    let mut tarn = start(json!({ "max_storage_bytes": 4 * MIB }));
+    let noise = "(SELECT string_agg(md5(n || ' ' || m), '') FROM generate_series(1, 100) m)";
+    let fill = format!("INSERT INTO notes SELECT n, {noise} FROM generate_series(1, 800) n");
+    let run = |tarn: &Tarn, database, sql: &str| ask(&mut connect(tarn, database), sql);
+    for database in ["shop", "postgres"] {
+        assert_eq!(run(&tarn, database, "CREATE TABLE notes (n int PRIMARY KEY, body text)"), "");
+    }
+    let delete = "DELETE FROM notes";
+    for (database, statement, answer) in [
+        ("shop", &*fill, ""),
+        ("postgres", &fill, "53100"),
+        ("shop", delete, ""),
+        ("postgres", &fill, ""),
+        ("postgres", "CHECKPOINT", ""),
+        ("postgres", delete, ""),
+        ("postgres", &fill, ""),
+        ("postgres", "CHECKPOINT", ""),
+        ("postgres", delete, ""),
+        ("postgres", "CHECKPOINT", ""),
+    ] {
+        assert_eq!(run(&tarn, database, statement), answer, "{database}: {statement}");
+    }
+    tarn.restart();
+    assert_eq!([run(&tarn, "shop", &fill), run(&tarn, "postgres", &fill)], ["", "53100"]);
 }

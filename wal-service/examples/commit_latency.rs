@@ -53,7 +53,7 @@ async fn commits(disk: Arc<dyn Disk>) -> Result<Vec<Duration>, Box<dyn Error>> {
         let mut record = RecordBuilder::default();
         record.push(Item::Put { key: &number.to_be_bytes(), value: &[1; RECORD_BYTES] });
         let began = Instant::now();
-        log.append(Append { database, epoch, previous: Lsn(number), records: vec![record.finish(0)] }).await?;
+        log.append(Append { share: Default::default(), database, epoch, previous: Lsn(number), records: vec![record.finish(0)] }).await?;
         times.push(began.elapsed());
     }
     log.shutdown().await?;

@@ -91,12 +91,14 @@ impl Head {
 
     pub(crate) fn replace_base(&mut self, new: Publication) {
         let (new_lsn, newest_us) = (new.lsn, new.commit_time_us);
+        // With no window to pass later, only this brings back a collection that failed or that a restart cut short.
+        let is_last_chance = self.past.window_us == 0 && new.database != DatabaseId::CONTROL;
         let old = self.publication.replace(new);
         if self.past.window_us > 0 && lsn(&old) < new_lsn {
             self.past.earlier.push(old);
             self.past.thin(newest_us);
         }
-        self.past.releases += u64::from(self.life == Life::Lent);
+        self.past.releases += u64::from(is_last_chance);
     }
 
     /// How many of the oldest bases serve only moments before the window.

@@ -188,6 +188,11 @@ impl Log for WalService {
         }
     }
 
+    async fn compact(&self, database: DatabaseId) -> Result<(), LogError> {
+        self.node.ask_for(database, Chore::Compact);
+        Ok(())
+    }
+
     async fn release(&self, database: DatabaseId, epoch: Epoch) -> Result<(), LogError> {
         match self.set_pins(database, epoch, Vec::new()) {
             // The claim has ended already.

@@ -9,12 +9,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tarn_format::{Direction, FormatError, KeyRange, Publication, RowId, StorageId, Versioned, key};
+use tarn_platform::fair::Share;
 use tarn_platform::{Base, BaseScan, Bases, Bucket, BucketError};
 
 use crate::{FileRows, Listing, RowFetcher, RowScan};
 
-/// The tables of a base whose rows are not among its keys. It is one key, absent if there are none, so that the
-/// filters in the wake object answer for most databases.
+/// The tables of a base whose rows are not among its keys. It is one key, absent if there are none, which the
+/// wake object holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnarTables(pub BTreeSet<StorageId>);
 
@@ -44,8 +45,8 @@ impl ColumnarBases {
 
 #[async_trait]
 impl Bases for ColumnarBases {
-    async fn open(&self, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
-        let (inner, fetcher) = (self.inner.open(publication).await?, self.fetcher.clone());
+    async fn open_for(&self, share: Share, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
+        let (inner, fetcher) = (self.inner.open_for(share, publication).await?, self.fetcher.clone());
         Ok(Arc::new(ColumnarBase { inner, fetcher, tables: OnceLock::new(), rows: Mutex::default() }))
     }
 }
@@ -121,6 +122,10 @@ impl Base for ColumnarBase {
         }
         parts.push_back(last);
         Ok(Box::new(Parts { parts, direction }))
+    }
+
+    async fn expect(&self, keys: Vec<Bytes>) {
+        self.inner.expect(keys).await;
     }
 
     async fn warm(&self) -> Result<(), BucketError> {

@@ -1,5 +1,6 @@
 //! Ids, log records, and key and row encodings.
 
+pub mod backup;
 mod envelope;
 mod error;
 mod ids;

@@ -20,4 +20,6 @@ pub struct Publication {
     pub checkpoint: Uuid,
     /// The size of the sorted files and the Parquet that it lists, less what is known to be dead in them.
     pub size_bytes: u64,
+    /// No row that was deleted before this record still takes room in the sorted files. `None` if none at all does.
+    pub unmerged_from: Option<Lsn>,
 }

@@ -138,6 +138,11 @@ impl Operation<'_> {
         self.fields["requestBody"] = json!({ "description": limit, "required": true, "content": self.content::<T>() });
     }
 
+    /// A body that is not JSON.
+    pub fn raw_body(&mut self, content_type: &str, meaning: &str) {
+        self.fields["requestBody"] = json!({ "description": meaning, "required": true, "content": { content_type: {} } });
+    }
+
     pub(crate) fn query<T: JsonSchema>(&mut self) {
         for (name, schema) in std::mem::take(&mut T::json_schema(self.schemas).into_object().object().properties) {
             self.parameter(json!({ "name": name, "in": "query", "schema": schema }));
@@ -177,3 +182,4 @@ signature!(A);
 signature!(A, B);
 signature!(A, B, C);
 signature!(A, B, C, D);
+signature!(A, B, C, D, E);

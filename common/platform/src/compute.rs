@@ -1,7 +1,11 @@
 //! How the management API reaches compute, for what only a database's owner knows or can do.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
-use tarn_format::DatabaseId;
+use serde::{Deserialize, Serialize};
+use tarn_format::backup::{Content, Entries};
+use tarn_format::{DatabaseId, TenantId};
 
 #[async_trait]
 pub trait Compute: Send + Sync {
@@ -12,10 +16,30 @@ pub trait Compute: Send + Sync {
 
     /// Ends the sessions of a database that control has dropped, and lets go of it.
     async fn forget(&self, database: DatabaseId);
+
+    /// The roles that a database's objects name, but for the built-in ones.
+    async fn roles_named_in(&self, database: DatabaseId) -> Result<Vec<u32>, Refusal>;
+
+    /// The next part of a database that nobody writes, and the key to go on after. The first has an empty `after`.
+    async fn read_for_backup(&self, database: DatabaseId, after: Vec<u8>) -> Result<(Content, Vec<u8>), Refusal>;
+
+    /// Takes the next step in filling an empty database that has no name yet. After a refusal it must be dropped.
+    async fn load_backup(&self, tenant: TenantId, database: DatabaseId, step: Load) -> Result<(), Refusal>;
+}
+
+/// The steps of a restore, in their order.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Load {
+    /// With the new OID of every role that is not built in.
+    Definitions(Entries, BTreeMap<u32, u32>),
+    EndOfDefinitions,
+    Data(Entries),
+    /// Returns once everything is in a base.
+    End,
 }
 
 /// Why compute did not do as it was asked.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
     pub sqlstate: String,
     pub message: String,

@@ -5,6 +5,7 @@ mod bucket;
 mod clock;
 pub mod compute;
 pub mod control;
+pub mod fair;
 pub mod fiber;
 pub mod history;
 pub mod layout;
@@ -16,7 +17,7 @@ pub mod runtime;
 pub mod usage;
 
 pub use base::{Base, BaseReaders, BaseScan, Bases};
-pub use bucket::{Bucket, BucketError, StoreError, count_requests};
+pub use bucket::{Bucket, BucketError, StoreError, aws_settings, count_requests};
 pub use clock::Clock;
 pub use control::Control;
 pub use log::{Log, LogUpkeep};

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
 use tokio::sync::watch;
 
+use crate::fair::Share;
 use crate::{BucketError, Clock};
 
 /// The log as a database's writer sees it.
@@ -53,6 +54,11 @@ pub trait Log: Send + Sync {
     /// Archives and folds at once, and returns when a base that holds `through` is published. `None` is the empty
     /// base, which holds LSN 0. A writer whose delta grows large also calls this, in the background.
     async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError>;
+
+    /// Asks for the files that hold a database's deleted rows to be merged. A later publication tells that they were.
+    async fn compact(&self, _database: DatabaseId) -> Result<(), LogError> {
+        Ok(())
+    }
 
     /// Gives up a claim and its pins.
     async fn release(&self, database: DatabaseId, epoch: Epoch) -> Result<(), LogError>;
@@ -102,6 +108,8 @@ pub trait LogUpkeep: Log {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Chore {
     Fold,
+    /// A writer needs the room that deleted rows take.
+    Compact,
     /// Some base may have lost its last pin.
     Collect,
     /// The database was dropped, and the archive says so.
@@ -187,6 +195,8 @@ pub struct Claim {
 /// Records that get the LSNs `previous + 1`, `previous + 2`, …
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Append {
+    /// Only one tenant's appends keep their order, so the tenant must be the same throughout an epoch.
+    pub share: Share,
     pub database: DatabaseId,
     pub epoch: Epoch,
     pub previous: Lsn,

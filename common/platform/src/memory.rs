@@ -40,6 +40,12 @@ pub struct Exhausted(pub Arc<str>);
 pub struct Allowance(pub Vec<Cap>);
 
 impl Allowance {
+    /// What can be taken while a quarter of every cap stays free.
+    pub fn spare_bytes(&self) -> usize {
+        let spare = |cap: &Cap| (cap.max_bytes / 4 * 3).saturating_sub(cap.pool.used_bytes());
+        self.0.iter().map(spare).min().unwrap_or(usize::MAX)
+    }
+
     /// The room under the tightest cap, and that cap's refusal.
     pub fn room(&self) -> Option<(usize, &Exhausted)> {
         let rooms = self.0.iter().map(|cap| (cap.max_bytes.saturating_sub(cap.pool.used_bytes()), &cap.refusal));
@@ -113,6 +119,19 @@ impl Reservation {
         self.bytes = self.bytes.saturating_sub(bytes);
     }
 
+    /// Starts afresh with what is held already, which cannot be refused and so may pass a cap.
+    #[inline]
+    pub fn settle_at(&mut self, bytes: usize) {
+        if self.taken_bytes == 0 && bytes <= FREE_BYTES {
+            self.bytes = bytes;
+            return;
+        }
+        let (allowance, taken_bytes) = (fiber::allowance().or(self.allowance.clone()), bytes.saturating_sub(FREE_BYTES));
+        *self = Self { allowance, bytes, taken_bytes, should_spill: false };
+        let caps = self.allowance.iter().flat_map(|allowance| &allowance.0);
+        caps.for_each(|cap| _ = cap.pool.0.fetch_add(taken_bytes, Ordering::Relaxed));
+    }
+
     /// A holder that can move to disk does so now, which leaves half of the quota to those that cannot.
     /// Once true, it stays so.
     #[inline]
@@ -126,6 +145,20 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.allowance.iter().for_each(|allowance| give_back(&allowance.0, self.taken_bytes));
     }
+}
+
+/// The memory of this machine, or of this process's control group if that has less. `None` if it cannot be told.
+pub fn available_bytes() -> Option<u64> {
+    // SAFETY: `sysconf` takes no pointers.
+    let [pages, page_bytes] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    let physical_bytes = u64::try_from(pages).ok()? * u64::try_from(page_bytes).ok()?;
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let root = std::path::Path::new("/sys/fs/cgroup");
+    let files = std::path::Path::new(own).ancestors().map(|group| root.join(group).join("memory.max"));
+    let files = files.chain([root.join("memory/memory.limit_in_bytes")]);
+    let limits = files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
+    Some(limits.fold(physical_bytes, u64::min))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Threads that the services run on.
 
 use std::io;
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -38,6 +39,14 @@ impl ServiceThread {
     pub fn handle(&self) -> &Handle {
         &self.handle
     }
+}
+
+/// How long the calling thread has been on a processor.
+pub fn thread_cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a valid `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Applies to the calling thread.

@@ -13,6 +13,7 @@ mod flow;
 mod form;
 mod key_filter;
 mod metering;
+mod pool;
 mod steps;
 mod table;
 mod vector;
@@ -20,7 +21,7 @@ mod vector;
 use std::sync::Arc;
 
 use datafusion_common_runtime::JoinSet;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tarn_exec::analytics::{Analytics, Job, Results, Rows, Step};
 use tarn_platform::runtime::{Priority, set_priority};
 use tarn_platform::{Bucket, fiber};
@@ -33,6 +34,7 @@ use tokio::task::AbortHandle;
 
 use crate::context::{Context, STACK_BYTES};
 use crate::error::from_engine;
+use crate::pool::Pool;
 use crate::steps::Builder as StepBuilder;
 use crate::table::{Caches, Snapshot};
 
@@ -45,6 +47,7 @@ pub struct Engine {
     /// Taken only when the engine is dropped.
     runtime: Option<Runtime>,
     threads: usize,
+    pool: Arc<Pool>,
     caches: Arc<Caches>,
 }
 
@@ -62,7 +65,7 @@ impl Engine {
             })
             .enable_all()
             .build()?;
-        Ok(Self { runtime: Some(runtime), threads, caches: Arc::new(Caches::new(bucket, cache_bytes)) })
+        Ok(Self { runtime: Some(runtime), threads, pool: Pool::new(threads), caches: Arc::new(Caches::new(bucket, cache_bytes)) })
     }
 }
 
@@ -85,11 +88,11 @@ impl Analytics for Engine {
         let context = Arc::new(Context::new(&job, self.threads)?);
         let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
         let builder = StepBuilder { context: context.clone(), tables };
-        let task =
-            self.runtime.as_ref().expect("the engine is alive").spawn(metering::measured(job.meter, async move {
-                let outcome = run(builder, job.root, job.outputs, &sender).await;
-                sender.send(outcome.map(|()| None)).await.ok();
-            }));
+        let running = metering::measured(job.meter, async move {
+            let outcome = run(builder, job.root, job.outputs, &sender).await;
+            sender.send(outcome.map(|()| None)).await.ok();
+        });
+        let task = self.runtime.as_ref().expect("the engine is alive").spawn(self.pool.task(job.share, running.boxed()));
         Ok(Some(Box::new(Running { receiver, context, task: task.abort_handle(), has_ended: false })))
     }
 }

@@ -7,6 +7,8 @@ use datafusion_common_runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::future::BoxFuture;
 use tarn_platform::usage::Meter;
 
+use crate::pool;
+
 tokio::task_local! {
     static METER: Arc<Meter>;
 }
@@ -21,14 +23,15 @@ pub fn install() {
     set_join_set_tracer(&Inheritance).ok();
 }
 
+/// A process can have only one, so it also keeps a job's tasks in their tenant's share of the pool.
 struct Inheritance;
 
 type Output = Box<dyn Any + Send>;
 
 impl JoinSetTracer for Inheritance {
     fn trace_future(&self, task: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
-        let Ok(meter) = METER.try_get() else { return task };
-        Box::pin(measured(meter, task))
+        let Ok(meter) = METER.try_get() else { return pool::inherit(task) };
+        pool::inherit(Box::pin(measured(meter, task)))
     }
 
     fn trace_block(&self, work: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {

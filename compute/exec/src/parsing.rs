@@ -9,7 +9,7 @@ use crate::context::interrupted;
 use crate::lexer;
 
 /// A longer text is parsed on a thread of its own, so that its core goes on serving and a cancel takes effect.
-const INLINE_BYTES: usize = 64 << 10;
+const INLINE_BYTES: usize = 16 << 10;
 const THREAD_STACK_BYTES: usize = 64 << 20;
 
 /// Bounds the threads, also those whose statements were canceled, and the memory that they take.

@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use tarn_format::{Direction, RowId, StorageId, key};
+use tarn_platform::fiber;
 use tarn_sql::catalog::{Relation, RelationKind};
 use tarn_sql::planner::{ColumnStatistics, TableStatistics};
 use tarn_types::{Result, Value};
 
+use crate::context::interrupted;
 use crate::{Context, system, table};
 
 const SPOTS: u64 = 32;
@@ -118,6 +120,10 @@ fn sample(cx: &Context, table: &Relation) -> Result<(Vec<Vec<Value>>, f64)> {
     };
     let (first, last) = (end(Direction::Forward)?, end(Direction::Backward)?);
     let stretch = (last - first + 1).div_ceil(SPOTS).max(ROWS_PER_SPOT);
+    if let Some(base) = view.folded(table.storage).base {
+        let starts = (first..=last).step_by(stretch as usize).map(|id| key::row(table.storage, RowId(id)).to_vec().into());
+        fiber::wait_interruptibly(base.expect(starts.collect())).map_err(interrupted)?;
+    }
     let (mut rows, mut total) = (Vec::new(), 0.0);
     for start in (first..=last).step_by(stretch as usize) {
         let limit = (start + stretch).min(last + 1);

@@ -4,6 +4,7 @@
 
 mod account;
 mod admission;
+mod backup;
 mod cores;
 mod http;
 mod lifecycle;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use tarn_exec::analytics::Analytics;
 use tarn_exec::session::Node;
+use tarn_platform::control::Quota;
 use tarn_platform::{Bases, Bucket, Clock, Control, Log};
 use tarn_txn::{Environment, Limits};
 use tokio::net::TcpListener;
@@ -52,6 +54,8 @@ pub struct Config {
     /// Without it, clients are told that TLS is not available.
     pub tls: Option<TlsFiles>,
     pub row_cache_bytes: usize,
+    /// On all tenants together.
+    pub quota: Quota,
     /// How long a database may go without a transaction before it sleeps. `None` is for ever.
     pub suspend_after: Option<Duration>,
     /// Where sorts, joins and cursors put what does not fit in memory.
@@ -71,7 +75,7 @@ pub fn start(config: Config) -> io::Result<Server> {
         Environment::new(config.log, config.bases, config.bucket, config.clock.clone(), limits, Handle::current());
     let (tasks, task_queue) = mpsc::unbounded_channel();
     let shared = Arc::new(Shared {
-        node: Node::new(environment, config.control, config.analytics, config.clock, config.temp_dir),
+        node: Node::new(environment, config.control, config.analytics, config.clock, config.temp_dir, config.quota),
         tls: config.tls.as_ref().map(Tls::load).transpose()?,
         metrics: Metrics::new(config.cores.max(1)),
         draining: CancellationToken::new(),

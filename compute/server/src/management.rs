@@ -1,8 +1,9 @@
 //! What the management API may ask of this node.
 
 use async_trait::async_trait;
-use tarn_format::DatabaseId;
-use tarn_platform::compute::{Compute, Refusal};
+use tarn_format::backup::Content;
+use tarn_format::{DatabaseId, TenantId};
+use tarn_platform::compute::{Compute, Load, Refusal};
 use tarn_types::Error;
 
 use crate::{DatabaseState, Server};
@@ -19,6 +20,18 @@ impl Compute for Server {
 
     async fn forget(&self, database: DatabaseId) {
         self.0.node.forget_database(database);
+    }
+
+    async fn roles_named_in(&self, database: DatabaseId) -> Result<Vec<u32>, Refusal> {
+        self.copy_step(move |node| node.roles_named_in(database)).await.map_err(refusal)
+    }
+
+    async fn read_for_backup(&self, database: DatabaseId, after: Vec<u8>) -> Result<(Content, Vec<u8>), Refusal> {
+        self.copy_step(move |node| node.read_for_backup(database, after)).await.map_err(refusal)
+    }
+
+    async fn load_backup(&self, tenant: TenantId, database: DatabaseId, step: Load) -> Result<(), Refusal> {
+        self.copy_step(move |node| node.load_backup(tenant, database, step)).await.map_err(refusal)
     }
 }
 

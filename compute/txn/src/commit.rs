@@ -2,11 +2,16 @@
 //!
 //! Versions are installed before they are durable, so that later commits validate against them, but no snapshot shows
 //! them until the log confirms. If it does not, the database closes and they go with it.
+//!
+//! A large record is installed in slices, with the lock let go. The critical section lasts until it is done all the
+//! same, but other commits wait for that without holding up their cores.
 
 use std::future::Future;
+use std::pin::pin;
 use std::time::Instant;
 
 use hashbrown::HashSet;
+use parking_lot::MutexGuard;
 use tarn_format::record::MAX_RECORD_BYTES;
 use tarn_format::{Epoch, Item, Lsn, RecordBuilder, StorageId};
 use tarn_platform::fiber;
@@ -23,6 +28,8 @@ use crate::{Database, Error, Notification, Result, is_temporary};
 
 /// Room for the counters' limits that the critical section may add.
 const SPARE_RECORD_BYTES: usize = 1 << 20;
+/// Installing this much takes about a slice.
+const LARGE_RECORD_BYTES: usize = 64 << 10;
 
 pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
     let database = &*transaction.session.database;
@@ -44,7 +51,7 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
         let (snapshot, reads) = (transaction.snapshot.take(), transaction.reads.take());
         let has_events = !notifications.is_empty() || writes.storage(StorageId::CATALOG).is_some();
         let reads = snapshot.as_ref().map(|snapshot| (snapshot, reads.spans()));
-        let durable = database.queue(record, &writes, reads, has_events)?;
+        let durable = database.queue(fiber::wait(database.enter())?, record, &writes, reads, has_events)?;
         lsn = Some(fiber::wait(durable)?);
         database.meter.note_commit(began.elapsed());
         for storage in &retired {
@@ -88,6 +95,7 @@ pub(crate) struct Tail {
     pub lsn: Lsn,
     commit_time_us: i64,
     pub unfolded: Unfolded,
+    is_installing: bool,
 }
 
 impl Tail {
@@ -111,21 +119,41 @@ impl Drop for CloseOnPanic<'_> {
 impl Database {
     /// Logs a record that belongs to no transaction.
     pub(crate) async fn log_alone(&self, record: RecordBuilder) -> Result<()> {
-        let durable = self.queue(record, &WriteSet::default(), None, false)?;
+        let durable = self.queue(self.enter().await?, record, &WriteSet::default(), None, false)?;
         durable.await.map(drop)
+    }
+
+    /// Locks the tail once all that is queued has been installed.
+    pub(crate) async fn idle_tail(&self) -> Result<MutexGuard<'_, Tail>> {
+        loop {
+            if let Some(tail) = Some(self.tail.lock()).filter(|tail| !tail.is_installing) {
+                return Ok(tail);
+            }
+            let mut progress = pin!(self.signals.progress.notified());
+            progress.as_mut().enable();
+            self.check_open()?;
+            if self.tail.lock().is_installing {
+                progress.await;
+            }
+        }
+    }
+
+    /// Begins the critical section, and tells the time.
+    async fn enter(&self) -> Result<(MutexGuard<'_, Tail>, i64)> {
+        self.environment.log.check_writable().map_err(|error| Error::DiskFull(error.to_string().into()))?;
+        let now_us = self.environment.clock.wall_us();
+        Ok((self.idle_tail().await?, now_us))
     }
 
     /// The critical section. The future resolves once the record is durable and visible.
     fn queue<'a>(
         &'a self,
+        (mut tail, now_us): (MutexGuard<'_, Tail>, i64),
         mut record: RecordBuilder,
         writes: &WriteSet,
         reads: Option<(&Snapshot, &[Span])>,
         has_events: bool,
     ) -> Result<impl Future<Output = Result<Lsn>> + use<'a>> {
-        self.environment.log.check_writable().map_err(|error| Error::DiskFull(error.to_string().into()))?;
-        let now_us = self.environment.clock.wall_us();
-        let mut tail = self.tail.lock();
         let _guard = CloseOnPanic(self);
         self.check_open()?;
         if let Some((snapshot, spans)) = reads.filter(|(_, spans)| !spans.is_empty()) {
@@ -147,10 +175,17 @@ impl Database {
         let previous = tail.lsn;
         (tail.lsn, tail.commit_time_us) = (previous.next(), now_us.max(tail.commit_time_us + 1));
         let (lsn, record) = (tail.lsn, record.finish(tail.commit_time_us));
-        let append = Append { database: self.id(), epoch: tail.epoch, previous, records: vec![record.clone()] };
-        let durable = self.environment.log.append(append);
+        let (share, database, epoch, records) = (self.share(), self.id(), tail.epoch, vec![record.clone()]);
+        let durable = self.environment.log.append(Append { share, database, epoch, previous, records });
         let runs = writes.logged().flat_map(|(_, writes)| &writes.runs).map(|own| own.run.clone());
-        self.committed.install(lsn, &record, runs);
+        if record.bytes().len() < LARGE_RECORD_BYTES {
+            self.committed.install(lsn, &record, runs, || ());
+        } else {
+            tail.is_installing = true;
+            MutexGuard::unlocked(&mut tail, || self.committed.install(lsn, &record, runs, fiber::pause_briefly));
+            tail.is_installing = false;
+            self.signals.progress.notify_waiters();
+        }
         tail.unfolded.add(lsn, record.bytes().len() as u64 + run_bytes, now_us, self);
         if has_events {
             self.events.expect(lsn, record);

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use futures::future::{join, join_all, try_join_all};
 use parking_lot::Mutex;
-use tarn_format::{DatabaseId, Epoch, Item, Lsn, Publication, RecordBuilder, RunId};
+use tarn_format::{DatabaseId, Epoch, Item, Lsn, Publication, Record, RecordBuilder, RunId};
+use tarn_platform::fair::{Priority, Share, ShareCell};
 use tarn_platform::log::{Claim, Lease, Lineage};
 use tarn_platform::run::Run;
 use tarn_platform::usage::Meter;
@@ -15,7 +17,7 @@ use tarn_platform::{Bases, Bucket, Clock, Log, fiber};
 use tokio::runtime::Handle;
 
 use crate::commit::Tail;
-use crate::committed::{Committed, PageCache};
+use crate::committed::{Committed, PageCaches};
 use crate::counters::Counters;
 use crate::events::Events;
 use crate::lock::LockTable;
@@ -27,6 +29,8 @@ use crate::snapshot::{OpenGeneration, Snapshot};
 use crate::{Error, LockInfo, Notification, Result};
 
 const REPLAY_BYTES: usize = 8 << 20;
+/// How many reads of the log a wake starts together with that of the base.
+const EARLY_READS: usize = 4;
 /// A branch replays inherited records only up to this fraction of the budget for its delta.
 const INHERITED_SHARE: usize = 4;
 /// How long a snapshot waits for the node's lease to be renewed, and how often it looks.
@@ -71,7 +75,7 @@ pub struct Environment {
     pub(crate) limits: Limits,
     pub(crate) runtime: Handle,
     pub(crate) run_blocks: BlockCache,
-    pages: Arc<PageCache>,
+    pages: Arc<PageCaches>,
     lease: Arc<Lease>,
 }
 
@@ -88,7 +92,7 @@ impl Environment {
         let run_bytes = limits.cache_bytes / RUN_CACHE_SHARE;
         Self {
             run_blocks: BlockCache::with_weighter((run_bytes >> 14).max(1), run_bytes as u64, BlockWeight),
-            pages: Arc::new(PageCache::new(limits.cache_bytes - run_bytes)),
+            pages: PageCaches::new(limits.cache_bytes - run_bytes),
             lease: log.lease(),
             log,
             bases,
@@ -110,6 +114,7 @@ impl Environment {
 
 pub struct Database {
     id: DatabaseId,
+    share: ShareCell,
     pub(crate) this: Weak<Self>,
     pub(crate) environment: Arc<Environment>,
     pub(crate) meter: Arc<Meter>,
@@ -135,15 +140,17 @@ impl Database {
     pub fn open(
         environment: &Arc<Environment>,
         id: DatabaseId,
+        share: Share,
         listener: impl Fn(Notification) + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         let signals = Signals::default();
         let database = Arc::new_cyclic(|this| Self {
             id,
+            share: ShareCell::new(share),
             this: this.clone(),
             environment: environment.clone(),
             meter: environment.meter(id),
-            committed: Committed::new(environment.pages.clone()),
+            committed: Committed::new(environment.pages.of(share.tenant)),
             visible: AtomicU64::new(0),
             tail: Mutex::default(),
             generation: ArcSwap::from_pointee(OpenGeneration::closed(&signals.wake)),
@@ -156,6 +163,7 @@ impl Database {
             runs_allocated: AtomicU64::new(0),
             closed: OnceLock::new(),
         });
+        database.set_priority(share.priority);
         database.take_up(true)?;
         database.counters.resume(&database)?;
         Ok(database)
@@ -195,7 +203,16 @@ impl Database {
     /// Returns false if it gave up because too much is inherited.
     fn replay(&self, base: Option<Publication>, last_lsn: Lsn, lineage: &Lineage) -> Result<bool> {
         let environment = &self.environment;
-        let generation = fiber::wait(OpenGeneration::open(base.as_ref(), environment, &self.signals.wake))?;
+        // A read never passes from one author's records to the next's, so it is known where each one's will start.
+        let folded = base.as_ref().map_or(Lsn(0), |base| base.lsn);
+        let forks = lineage.ancestors.iter().rev().map(|(_, through)| *through).filter(|through| *through > folded);
+        let mut starts: Vec<_> = std::iter::once(folded).chain(forks).filter(|start| *start < last_lsn).collect();
+        starts.dedup();
+        starts.truncate(EARLY_READS);
+        let read = |after| environment.log.read(self.id, after, REPLAY_BYTES);
+        let opening = join(OpenGeneration::open(base.as_ref(), self), join_all(starts.iter().copied().map(read)));
+        let (generation, early) = fiber::wait(opening);
+        let (generation, mut early) = (generation?, starts.into_iter().zip(early).peekable());
         let mut lsn = generation.lsn;
         self.generation.store(Arc::new(generation));
         self.tail.lock().follow(base.map_or(0, |base| base.commit_time_us));
@@ -204,18 +221,21 @@ impl Database {
             if ancestor.is_some() && self.delta_bytes() > environment.limits.delta_bytes / INHERITED_SHARE {
                 return Ok(false);
             }
-            let records = fiber::wait(environment.log.read(self.id, lsn, REPLAY_BYTES)).map_err(Error::closed)?;
+            let records = early.next_if(|(start, _)| *start == lsn).map_or_else(|| fiber::wait(read(lsn)), |read| read.1);
+            let mut records = records.map_err(Error::closed)?;
             if records.is_empty() {
                 return Err(Error::closed(format!("the log ends at {lsn} and should reach {last_lsn}")));
             }
-            for record in records.iter().take((last_lsn.0 - lsn.0) as usize) {
+            records.truncate((last_lsn.0 - lsn.0) as usize);
+            let open = |id| Run::open(&environment.bucket, ancestor.unwrap_or(self.id), id);
+            let mut opened = fiber::wait(try_join_all(records.iter().flat_map(run_ids).map(open)))?.into_iter();
+            for record in &records {
                 fiber::check()?;
                 lsn = lsn.next();
-                let ids = record.items().filter_map(|item| if let Item::Run(id) = item { Some(id) } else { None });
-                let opening = ids.map(|id| Run::open(&environment.bucket, ancestor.unwrap_or(self.id), id));
-                let runs = fiber::wait(futures::future::try_join_all(opening))?;
+                let runs: Vec<_> = opened.by_ref().take(run_ids(record).count()).collect();
                 let with_runs = (!runs.is_empty()).then_some(lsn);
-                self.committed.install(lsn, record, runs.into_iter().map(|run| OpenRun::new(run, environment)));
+                let runs = runs.into_iter().map(|run| OpenRun::new(run, environment));
+                self.committed.install(lsn, record, runs, fiber::pause_briefly);
                 self.tail.lock().follow(record.commit_time_us());
                 self.note_growth(with_runs);
             }
@@ -225,6 +245,16 @@ impl Database {
 
     pub fn id(&self) -> DatabaseId {
         self.id
+    }
+
+    /// Of the log and the caches.
+    pub fn share(&self) -> Share {
+        self.share.get()
+    }
+
+    pub fn set_priority(&self, priority: Priority) {
+        self.share.set(Share { priority, ..self.share() });
+        self.committed.cache.holding.set_priority(priority);
     }
 
     pub(crate) fn epoch(&self) -> Epoch {
@@ -322,6 +352,10 @@ impl Database {
     pub(crate) fn allocate_run(&self) -> RunId {
         RunId { epoch: self.epoch(), sequence: self.runs_allocated.fetch_add(1, Ordering::Relaxed) }
     }
+}
+
+fn run_ids(record: &Record) -> impl Iterator<Item = RunId> {
+    record.items().filter_map(|item| if let Item::Run(id) = item { Some(id) } else { None })
 }
 
 impl Drop for Database {

@@ -2,6 +2,7 @@
 
 use tarn_platform::BucketError;
 use tarn_platform::fiber::Interrupted;
+use tarn_platform::memory::Exhausted;
 use tarn_types::SqlState;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -25,6 +26,8 @@ pub enum Error {
     LimitExceeded(&'static str),
     #[error("temporary tables exceed this session's limit of {0} bytes")]
     TemporarySpaceFull(usize),
+    #[error(transparent)]
+    OutOfMemory(#[from] Exhausted),
     #[error("{0}")]
     DiskFull(Box<str>),
     #[error(transparent)]
@@ -46,6 +49,7 @@ impl Error {
             Self::SnapshotTooOld => "72000",
             Self::KeyTooLong(_) | Self::LimitExceeded(_) => "54000",
             Self::TemporarySpaceFull(_) => "53400",
+            Self::OutOfMemory(_) => "53200",
             Self::DiskFull(_) => "53100",
             Self::Bucket(error) if matches!(**error, BucketError::Format(_)) => "XX001",
             Self::Bucket(_) => "58030",

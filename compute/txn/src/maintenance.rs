@@ -149,12 +149,12 @@ impl Maintenance {
     }
 
     async fn switch(&mut self, database: &Database, publication: &Publication) -> Result<()> {
-        let next = OpenGeneration::open(Some(publication), &database.environment, &database.signals.wake).await?;
+        let next = OpenGeneration::open(Some(publication), database).await?;
         if let Some(base) = &next.base {
             base.warm().await?;
         }
-        // What was folded is durable, and taking the lock waits until it is installed too.
-        if database.tail.lock().lsn < next.lsn {
+        // What was folded is durable, and this waits until it is installed too.
+        if database.idle_tail().await?.lsn < next.lsn {
             database.fail("another writer has committed to it");
             return Ok(());
         }

@@ -58,7 +58,8 @@ impl OpenRun {
     /// Uploads writes, of which there is at least one.
     pub fn create(writes: RunBuilder, database: &Database) -> Result<Arc<Self>> {
         database.wake()?;
-        let upload = Run::create(&database.environment.bucket, database.id(), database.allocate_run(), writes);
+        let bucket = database.environment.bucket.for_tenant(database.share());
+        let upload = Run::create(&bucket, database.id(), database.allocate_run(), writes);
         Ok(Self::new(fiber::wait_interruptibly(upload)??.expect("a spill holds a write"), &database.environment))
     }
 

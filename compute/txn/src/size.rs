@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tarn_format::{DatabaseId, Lsn};
 
-use crate::{Database, Environment};
+use crate::{Database, Environment, Error, Result};
 
 /// Small commits are counted together, up to this size.
 const STRETCH_BYTES: u64 = 16 << 10;
+/// How soon a merge is asked for again, in case it has failed.
+const MERGE_REMINDER: Duration = Duration::from_secs(2);
 
 /// The stretches of the log that may not be in a base yet.
 #[derive(Default)]
@@ -53,6 +55,20 @@ impl Database {
 }
 
 impl Environment {
+    /// Returns once the rows that were deleted before the newest base take no room in it. It wakes nothing.
+    pub async fn merge_deletions(&self, id: DatabaseId) -> Result<()> {
+        let mut status = self.log.watch(id);
+        let through = status.borrow().publication.as_ref().map(|base| base.lsn);
+        loop {
+            let first = status.borrow_and_update().publication.as_ref().and_then(|base| base.unmerged_from);
+            if first.is_none() || first > through {
+                return Ok(());
+            }
+            self.log.compact(id).await.map_err(Error::closed)?;
+            tokio::time::timeout(MERGE_REMINDER, status.changed()).await.unwrap_or(Ok(())).map_err(Error::closed)?;
+        }
+    }
+
     /// It wakes nothing and asks the bucket nothing. `open` is the database, if it is open here.
     pub fn stored_bytes(&self, id: DatabaseId, open: Option<&Database>) -> u64 {
         let status = self.log.watch(id);

@@ -7,7 +7,7 @@ use tarn_format::{Lsn, Publication};
 use tarn_platform::{Base, BucketError};
 use tokio::sync::Notify;
 
-use crate::{Environment, Error, Result};
+use crate::{Database, Error, Result};
 
 /// The database as of one commit. While it lives, its base stays readable and all later delta stays in memory.
 #[derive(Clone)]
@@ -48,20 +48,16 @@ impl OpenGeneration {
         Self { number, lsn, base: None, is_expired: AtomicBool::new(true), maintenance: maintenance.clone() }
     }
 
-    pub async fn open(
-        publication: Option<&Publication>,
-        environment: &Environment,
-        maintenance: &Arc<Notify>,
-    ) -> Result<Self> {
+    pub async fn open(publication: Option<&Publication>, database: &Database) -> Result<Self> {
         Ok(Self {
             number: publication.map(|publication| publication.generation).unwrap_or_default(),
             lsn: publication.map(|publication| publication.lsn).unwrap_or_default(),
             base: match publication {
-                Some(publication) => Some(environment.bases.open(publication).await?),
+                Some(publication) => Some(database.environment.bases.open_for(database.share(), publication).await?),
                 None => None,
             },
             is_expired: AtomicBool::new(false),
-            maintenance: maintenance.clone(),
+            maintenance: database.signals.wake.clone(),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 mod access;
 mod audit;
+mod backup;
 mod database_quota;
 mod databases;
 mod keys;
@@ -61,17 +62,11 @@ impl Management {
             .route("POST /v1/tenants/{tenant}/databases/{database}/suspend", "Suspend a database", databases::suspend)
             .route("POST /v1/tenants/{tenant}/databases/{database}/restore", "Restore a database", restore::restore)
             .route("POST /v1/tenants/{tenant}/databases/{database}/reset", "Reset a branch", restore::reset)
-            .route(
-                "GET /v1/tenants/{tenant}/databases/{database}/quota",
-                "Show a database's limits",
-                database_quota::show,
-            )
-            .route(
-                "PUT /v1/tenants/{tenant}/databases/{database}/quota",
-                "Set a database's limits",
-                database_quota::change,
-            )
+            .route("GET /v1/tenants/{tenant}/databases/{database}/quota", "Show a database's limits", database_quota::show)
+            .route("PUT /v1/tenants/{tenant}/databases/{database}/quota", "Set a database's limits", database_quota::change)
             .route("GET /v1/tenants/{tenant}/databases/{database}/usage", "Show a database's usage", usage::of_database)
+            .route("POST /v1/tenants/{tenant}/databases/{database}/backup", "Stream a backup", backup::take)
+            .route("POST /v1/tenants/{tenant}/databases/{database}/from-backup", "Restore a backup", backup::restore)
             .route("GET /v1/tenants/{tenant}/dropped", "List the databases that can come back", restore::list_dropped)
             .route("DELETE /v1/tenants/{tenant}/dropped/{database}", "Erase a dropped database", restore::purge)
             .route("POST /v1/tenants/{tenant}/roles", "Create a role", roles::create)

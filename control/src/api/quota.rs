@@ -6,11 +6,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use tarn_http::{ApiError, Body};
 use tarn_platform::Control;
 use tarn_platform::control::{self, Change, ControlError, Limit, Tenant};
+use tarn_platform::fair::Priority;
 
 use super::access::{By, InTenant, Operator};
 use super::{Result, State, failed};
-
-const STANDARD: &str = "standard";
 
 /// A limit that is left out stays as it is, and `null` is no limit.
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -36,12 +35,13 @@ pub(super) struct Limits {
 pub(super) struct Quota {
     #[serde(flatten)]
     limits: Limits,
-    /// Only `standard` is supported.
-    priority: Option<String>,
+    /// `critical`, `standard` or `bulk`: the tenant's weight where cores, the log and caches are shared.
+    #[serde(default, deserialize_with = "given")]
+    priority: Option<Option<String>>,
 }
 
 /// Tells `null` from a field that is left out.
-fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<u64>>, D::Error> {
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<Option<T>>, D::Error> {
     Option::deserialize(field).map(Some)
 }
 
@@ -75,7 +75,8 @@ impl Limits {
 }
 
 fn view(tenant: &Tenant) -> Json<Quota> {
-    Json(Quota { limits: Limits::of(&tenant.operator_quota), priority: Some(STANDARD.to_owned()) })
+    let priority = Some(Some(tenant.operator_quota.priority().name().to_owned()));
+    Json(Quota { limits: Limits::of(&tenant.operator_quota), priority })
 }
 
 pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Quota>> {
@@ -85,14 +86,15 @@ pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Quota>> {
 pub(super) async fn change(
     _: Operator,
     InTenant(tenant): InTenant,
-    By(by): By,
-    management: State,
+    By(by): By, management: State,
     Body(quota): Body<Quota>,
 ) -> Result<Json<Quota>> {
-    if quota.priority.is_some_and(|priority| priority != STANDARD) {
-        return Err(ApiError::invalid(format!("a priority other than {STANDARD} is not supported")));
+    let mut edits = quota.limits.edits()?;
+    if let Some(name) = quota.priority {
+        let unknown = || ApiError::invalid(format!("priority is one of {}", Priority::ALL.map(Priority::name).join(", ")));
+        let priority = name.map(|name| Priority::named(&name).ok_or_else(unknown)).transpose()?;
+        edits.push((Limit::Priority, priority.map(Priority::weight)));
     }
-    let edits = quota.limits.edits()?;
     management.control.apply(tenant.id, vec![Change::SetOperatorQuota(edits)], by).await.map_err(failed)?;
     management.control.tenant(tenant.id).map(|tenant| view(&tenant)).ok_or_else(|| failed(ControlError::UnknownTenant))
 }

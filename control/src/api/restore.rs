@@ -30,8 +30,7 @@ pub(super) struct DroppedDatabase {
 
 pub(super) async fn restore(
     InTenant(tenant): InTenant,
-    By(by): By,
-    management: State,
+    By(by): By, management: State,
     Path(name): Path,
     Body(Restore { to }): Body<Restore>,
 ) -> Result<Json<Database>> {
@@ -45,23 +44,12 @@ pub(super) async fn restore(
     replace(&management, &tenant, live.unwrap_or(&source.database).oid, source, by).await
 }
 
-pub(super) async fn reset(
-    InTenant(tenant): InTenant,
-    By(by): By,
-    management: State,
-    Path(name): Path,
-) -> Result<Json<Database>> {
+pub(super) async fn reset(InTenant(tenant): InTenant, By(by): By, management: State, Path(name): Path) -> Result<Json<Database>> {
     let branch = databases::named(&tenant, &name)?;
     replace(&management, &tenant, branch.oid, tenant.parent_source(branch).map_err(failed)?, by).await
 }
 
-async fn replace(
-    management: &Management,
-    tenant: &Tenant,
-    oid: u32,
-    source: Source,
-    by: Actor,
-) -> Result<Json<Database>> {
+async fn replace(management: &Management, tenant: &Tenant, oid: u32, source: Source, by: Actor) -> Result<Json<Database>> {
     if let Some(replaced) = management.control.restore_database(tenant.id, oid, source, by).await.map_err(failed)? {
         management.compute.forget(replaced).await;
     }
@@ -83,14 +71,11 @@ pub(super) async fn list_dropped(
     Ok(paging.by_name(BTreeMap::from_iter(dropped).values(), |dropped| &dropped.name)?.show(Clone::clone))
 }
 
-pub(super) async fn purge(
-    InTenant(tenant): InTenant,
-    By(by): By,
-    management: State,
-    Path(name): Path,
-) -> Result<NoContent> {
+pub(super) async fn purge(InTenant(tenant): InTenant, By(by): By, management: State, Path(name): Path) -> Result<NoContent> {
     for Source { database, .. } in tenant.dropped_sources(&name, management.clock.wall_us()) {
         management.control.purge_database(tenant.id, database.oid, by.clone()).await.map_err(failed)?;
     }
+    // One with no window has gone already, as has one that another request is purging, but perhaps not from the bucket.
+    management.control.archive().await.map_err(failed)?;
     Ok(NoContent)
 }

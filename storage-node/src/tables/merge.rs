@@ -19,6 +19,8 @@ use crate::{FoldLimits, StorageError};
 const ROWS_PER_STALE_ROW: u64 = 4;
 /// Files that are updated evenly all come due at once. Beyond its share, a fold takes on only this many full files.
 const SPARE_REWRITES: u64 = 2;
+/// Retention deletes a file's rows from its first on, and has begun on one whose first so many are stale.
+const MIN_EXPIRED_ROWS: u64 = 1000;
 const MIN_MERGED_FILES: usize = 4;
 const MIN_GROWTH: u64 = 3;
 /// Sizes are in these parts of a full file, rounded up, so that the tiniest files all count as equals.
@@ -36,7 +38,10 @@ pub(super) async fn tidy(
 ) -> Result<(), StorageError> {
     files.iter_mut().for_each(|file| take_new_labels(file, layout));
     let allowance = SPARE_REWRITES * fold.limits.parquet_file_rows + ROWS_PER_STALE_ROW * staled_rows;
-    for sources in plan(files, layout, &fold.limits, allowance) {
+    let may_be_expiring = layout.clustering.is_some() && staled_rows > 0;
+    let is_spared = |file: &DataFile| may_be_expiring && is_expiring(file) && !is_outdated(file, layout);
+    let candidates = files.iter().filter(|file| !is_spared(file)).cloned().collect();
+    for sources in plan(candidates, layout, &fold.limits, allowance) {
         let _turn = fold.merging.acquire().await;
         let fetcher = RowFetcher::new(fold.bucket.clone(), CACHE_BYTES);
         let (mut output, mut merged) = (Output::default(), Vec::new());
@@ -48,7 +53,7 @@ pub(super) async fn tidy(
                 for (id, row) in part {
                     output.push(fold, layout, *id, row, &mut merged).await?;
                 }
-                tokio::task::yield_now().await;
+                crate::budget::pace().await;
             }
         }
         output.close(fold, &mut merged).await?;
@@ -64,15 +69,14 @@ pub(super) async fn tidy(
 
 /// The sets of files to merge, each of one period.
 fn plan(
-    files: &[Arc<DataFile>],
+    mut files: Vec<Arc<DataFile>>,
     layout: &TableLayout,
     limits: &FoldLimits,
     mut allowance_rows: u64,
 ) -> Vec<Vec<Arc<DataFile>>> {
-    let mut stalest_first = files.to_vec();
-    stalest_first.sort_by_cached_key(|file| Reverse(file.stale.len() * FULL_SIZE / file.rows.len()));
+    files.sort_by_cached_key(|file| Reverse(file.stale.len() * FULL_SIZE / file.rows.len()));
     let mut periods = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-    for file in stalest_first {
+    for file in files {
         let (due, small) = periods.entry(file.period).or_default();
         let is_stale = file.stale.len() * ROWS_PER_STALE_ROW > file.rows.len();
         if is_outdated(&file, layout) || is_stale && allowance_rows > 0 {
@@ -95,6 +99,13 @@ fn plan(
         due
     });
     merges.filter(|sources| !sources.is_empty()).collect()
+}
+
+/// Whether it is going stale from the front and is otherwise sound. Expiry takes many transactions, and a fold that
+/// comes between them would copy rows that are about to go.
+fn is_expiring(file: &DataFile) -> bool {
+    let front = file.stale.iter().zip(0..).take_while(|(position, count)| position == count).count() as u64;
+    front >= MIN_EXPIRED_ROWS && (file.stale.len() - front) * ROWS_PER_STALE_ROW <= file.rows.len() - front
 }
 
 /// Of its live rows.

@@ -162,7 +162,7 @@ impl Table {
                 self.header.is_unready = true;
             }
         }
-        tokio::task::yield_now().await;
+        crate::budget::pace().await;
         Ok(())
     }
 
@@ -304,7 +304,7 @@ impl Table {
             if was_changed {
                 self.header.is_unready = true;
                 Arc::make_mut(file).stale.optimize();
-                tokio::task::yield_now().await;
+                crate::budget::pace().await;
             }
         }
         self.files.retain(|file| file.live_rows() > 0);

@@ -12,7 +12,7 @@ use crate::parquet::{Simulation, Table};
 use crate::{DATABASE, Deployment, SOON, TABLE, assert_holds};
 
 /// The tests' commits are dated 1970.
-const FOR_EVER: Duration = Duration::from_secs(1000 * 366 * 86_400);
+pub const FOR_EVER: Duration = Duration::from_secs(1000 * 366 * 86_400);
 
 struct Member {
     database: DatabaseId,
@@ -22,7 +22,7 @@ struct Member {
 }
 
 impl Deployment {
-    async fn stored_bytes(&self, database: DatabaseId) -> u64 {
+    pub async fn stored_bytes(&self, database: DatabaseId) -> u64 {
         let mut total = 0;
         for path in self.bucket.list(&layout::database(database)).await.unwrap() {
             total += self.bucket.size(&path).await.unwrap_or(0);
@@ -30,7 +30,7 @@ impl Deployment {
         total
     }
 
-    async fn wait_until_smaller(&self, database: DatabaseId, bytes: u64) {
+    pub async fn wait_until_smaller(&self, database: DatabaseId, bytes: u64) {
         for _ in 0..1500 {
             if self.stored_bytes(database).await < bytes {
                 return;

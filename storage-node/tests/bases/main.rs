@@ -1,6 +1,7 @@
 //! The real log, storage node and readers on a folder bucket, compared with a map in memory.
 
 mod branches;
+mod collection;
 mod doomed;
 mod parquet;
 
@@ -93,7 +94,7 @@ impl Deployment {
         }
         let records = vec![record.finish(self.last.0 as i64)];
         self.log
-            .append(Append { database: self.database, epoch: self.epoch, previous: self.last, records })
+            .append(Append { share: Default::default(), database: self.database, epoch: self.epoch, previous: self.last, records })
             .await
             .unwrap();
         self.last = self.last.next();

@@ -75,6 +75,7 @@ impl Writer {
     fn next(&self, value_bytes: usize) -> Append {
         let previous = Lsn(self.records.len() as u64);
         Append {
+            share: Default::default(),
             database: DATABASE,
             epoch: self.epoch,
             previous,

@@ -9,7 +9,7 @@ use super::*;
 
 pub fn publication(generation: u64, lsn: u64) -> Publication {
     let (generation, lsn, checkpoint) = (Generation(generation), Lsn(lsn), Default::default());
-    Publication { database: DATABASE, generation, lsn, commit_time_us: 0, incarnation: 1, checkpoint, size_bytes: 0 }
+    Publication { database: DATABASE, generation, lsn, commit_time_us: 0, incarnation: 1, checkpoint, size_bytes: 0, unmerged_from: None }
 }
 
 async fn three_records() -> (WalService, Writer) {

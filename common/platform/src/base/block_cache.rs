@@ -1,45 +1,34 @@
 //! The memory tier of the L1 cache: decoded blocks, indexes and filters of every open base, under one budget.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
 use slatedb::db_cache::{CachedEntry, CachedKey, DbCache};
 
+use crate::fair::{FairCache, Share};
 use crate::metrics;
 
 /// What the key, the table and the allocations add to an entry.
-const OVERHEAD_BYTES: u64 = 256;
-const TYPICAL_ENTRY_BYTES: u64 = 4096;
+const OVERHEAD_BYTES: usize = 256;
 /// An entry must fit in a shard, and the filter of a large file takes a few megabytes.
-const MIN_SHARD_BYTES: u64 = 16 << 20;
+const MIN_SHARD_BYTES: usize = 16 << 20;
 
-pub(super) struct BlockCache(Cache<CachedKey, CachedEntry, BySize>);
+pub(super) type BlockCache = Arc<FairCache<CachedKey, CachedEntry>>;
 
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<CachedKey, CachedEntry> for BySize {
-    fn weight(&self, _: &CachedKey, entry: &CachedEntry) -> u64 {
-        entry.size() as u64 + OVERHEAD_BYTES
-    }
+pub(super) fn new(capacity_bytes: u64) -> BlockCache {
+    Arc::new(FairCache::new(capacity_bytes as usize, MIN_SHARD_BYTES))
 }
 
-impl BlockCache {
-    pub(super) fn new(capacity_bytes: u64) -> Self {
-        let options = quick_cache::OptionsBuilder::new()
-            .shards(1 << (capacity_bytes / MIN_SHARD_BYTES).clamp(1, 64).ilog2())
-            .estimated_items_capacity((capacity_bytes / TYPICAL_ENTRY_BYTES) as usize)
-            .weight_capacity(capacity_bytes)
-            .build()
-            .expect("both capacities are set");
-        Self(Cache::with_options(options, BySize, Default::default(), Default::default()))
-    }
+pub(super) fn of_tenant(cache: &BlockCache, share: Share) -> Arc<dyn DbCache> {
+    Arc::new(OfTenant(cache.clone(), share))
 }
+
+struct OfTenant(BlockCache, Share);
 
 type Lookup = Result<Option<CachedEntry>, slatedb::Error>;
 
 #[async_trait]
-impl DbCache for BlockCache {
+impl DbCache for OfTenant {
     async fn get_block(&self, key: &CachedKey) -> Lookup {
         Ok(self.0.get(key))
     }
@@ -58,7 +47,8 @@ impl DbCache for BlockCache {
 
     async fn insert(&self, key: CachedKey, entry: CachedEntry) {
         metrics::MEMORY_CACHE_MISSES.add(1);
-        self.0.insert(key, entry);
+        let size_bytes = entry.size() + OVERHEAD_BYTES;
+        self.0.insert(self.1, key, entry, size_bytes);
     }
 
     async fn remove(&self, key: &CachedKey) {
@@ -66,6 +56,6 @@ impl DbCache for BlockCache {
     }
 
     fn entry_count(&self) -> u64 {
-        self.0.len() as u64
+        self.0.entry_count() as u64
     }
 }

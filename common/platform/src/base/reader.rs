@@ -1,18 +1,24 @@
 //! Bases as pinned SlateDB readers, which never poll the bucket.
+//!
+//! Opening one takes one request, for its wake object. Its first reads are *cold*: each fetches all that it needs of
+//! every file at once, and does without the filters, which are larger than what they would save.
 
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use slatedb::config::{DbReaderOptions, ScanOptions};
 use slatedb::{CacheTarget, DbCacheManagerOps, DbIterator, DbReader, DbReaderBuilder, DbReaderMode, IterationOrder};
-use tarn_format::{Direction, KeyRange, Publication};
+use tarn_format::{Direction, KeyRange, Publication, key};
 
-use super::block_cache::BlockCache;
-use super::wake::BaseFiles;
+use super::block_cache::{self, BlockCache};
+use super::guide;
+use super::wake::{BaseFiles, WakeObject};
 use super::{Base, BaseScan, Bases};
+use crate::fair::Share;
 use crate::{Bucket, BucketError, layout};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -20,26 +26,36 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const LONG_SCAN_BYTES: usize = 64 << 10;
 const READ_AHEAD_BYTES: usize = 256 << 10;
 const CONCURRENT_WARMS: usize = 8;
+const COLD_READS: u32 = 128;
+/// How far past its first key a cold read is taken to go.
+const COLD_GET_BYTES: u64 = 16 << 10;
+const COLD_SCAN_BYTES: u64 = LONG_SCAN_BYTES as u64;
 
 /// Opens bases through one L1 cache: memory here, then the bucket's disk cache.
 pub struct BaseReaders {
     bucket: Bucket,
-    blocks: Arc<BlockCache>,
+    blocks: BlockCache,
 }
 
 impl BaseReaders {
     pub fn new(bucket: Bucket, memory_cache_bytes: u64) -> Self {
-        Self { bucket, blocks: Arc::new(BlockCache::new(memory_cache_bytes)) }
+        Self { bucket, blocks: block_cache::new(memory_cache_bytes) }
     }
 }
 
 #[async_trait]
 impl Bases for BaseReaders {
-    async fn open(&self, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
-        let files = Arc::new(BaseFiles::open(self.bucket.clone(), publication).await?);
+    async fn open_for(&self, share: Share, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
+        let mut wake = WakeObject::read(&self.bucket, publication).await?;
+        if !self.bucket.is_cached() {
+            // They are one more cache, and this caller wants to read the files themselves.
+            wake.whole_files.clear();
+        }
+        let files = Arc::new(BaseFiles { bucket: self.bucket.for_tenant(share), wake });
         // File names are unique everywhere, so one scope lets a branch share its parent's cached blocks.
-        let reader = reader_builder(publication, files).with_db_cache(self.blocks.clone(), 0).build().await?;
-        Ok(Arc::new(Reader(Arc::new(reader))))
+        let blocks = block_cache::of_tenant(&self.blocks, share);
+        let reader = Arc::new(reader_builder(publication, files.clone()).with_db_cache(blocks, 0).build().await?);
+        Ok(Arc::new(Reader { reader, files, cold_reads_left: AtomicU32::new(COLD_READS) }))
     }
 }
 
@@ -53,48 +69,85 @@ pub(super) fn reader_builder(
         .with_options(options)
 }
 
-pub(super) struct Reader(pub(super) Arc<DbReader>);
+struct Reader {
+    reader: Arc<DbReader>,
+    files: Arc<BaseFiles>,
+    cold_reads_left: AtomicU32,
+}
 
 impl Reader {
-    /// Loads the index and filter of each file in which they take no more than `max_bytes`.
-    pub(super) async fn warm_up_to(&self, max_bytes: u64) -> Result<(), BucketError> {
-        let files: Vec<_> = (self.0.manifest().all_sst_views())
-            .filter(|view| view.sst.info.index_len + view.sst.info.filter_len <= max_bytes)
-            .map(|view| view.sst.id)
-            .collect();
-        let targets = [CacheTarget::Index, CacheTarget::Filters];
-        let warms = stream::iter(files).map(|file| self.0.warm_sst(file, &targets));
-        Ok(warms.buffer_unordered(CONCURRENT_WARMS).try_collect().await?)
+    /// Counts one read.
+    fn is_cold(&self) -> bool {
+        self.cold_reads_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
-    /// Loads the indexes that [`Reader::warm_up_to`] left out with `small_bytes`, as far as `room_bytes` goes.
-    pub(super) async fn warm_large_indexes(&self, small_bytes: u64, mut room_bytes: u64) -> Result<(), BucketError> {
-        for file in self.0.manifest().all_sst_views().map(|view| view.sst.clone()).collect::<Vec<_>>() {
-            if file.info.index_len + file.info.filter_len > small_bytes && file.info.index_len <= room_bytes {
-                room_bytes -= file.info.index_len;
-                self.0.warm_sst(file.id, &[CacheTarget::Index]).await?;
-            }
-        }
-        Ok(())
+    async fn prefetch(&self, ranges: &[KeyRange], direction: Direction, ahead_bytes: u64) {
+        let parts_of = |range| guide::parts_to_start(&self.files.wake.guides, range, direction, ahead_bytes);
+        let parts = ranges.iter().flat_map(parts_of).collect();
+        self.files.bucket.prefetch(parts).await;
+    }
+
+    async fn get_cold(&self, key: &[u8]) -> Result<Option<Bytes>, BucketError> {
+        // SlateDB reads the filters for a range that can hold only one key.
+        let [start, end] = [key.to_vec(), [key, &[0]].concat()].map(|key| Bound::Included(Bytes::from(key)));
+        let range = KeyRange { start, end };
+        self.prefetch(std::slice::from_ref(&range), Direction::Forward, COLD_GET_BYTES).await;
+        let first = Scan::new(self.reader.clone(), range, Direction::Forward).next_batch(1).await?.pop();
+        Ok(first.filter(|(found, _)| found == key).map(|(_, value)| value))
     }
 }
 
 #[async_trait]
 impl Base for Reader {
     async fn get(&self, key: &[u8]) -> Result<Option<Bytes>, BucketError> {
-        Ok(self.0.get(key).await?)
+        match self.files.wake.get(key) {
+            Some(known) => Ok(known),
+            None if self.is_cold() => Box::pin(self.get_cold(key)).await,
+            None => Ok(self.reader.get(key).await?),
+        }
     }
 
     async fn scan(&self, range: KeyRange, direction: Direction) -> Result<Box<dyn BaseScan>, BucketError> {
-        Ok(Box::new(Scan { reader: self.0.clone(), remaining: range, direction, iterator: None, returned_bytes: 0 }))
+        if let Some(known) = self.files.wake.entries(&range) {
+            return Ok(Box::new(KnownScan(known.into_iter(), direction)));
+        }
+        if self.is_cold() {
+            self.prefetch(std::slice::from_ref(&range), direction, COLD_SCAN_BYTES).await;
+        }
+        Ok(Box::new(Scan::new(self.reader.clone(), range, direction)))
+    }
+
+    async fn expect(&self, keys: Vec<Bytes>) {
+        if self.is_cold() {
+            let from = |key: Bytes| KeyRange { end: KeyRange::of(key::storage(&key)).end, start: Bound::Included(key) };
+            let ranges: Vec<_> = keys.into_iter().map(from).collect();
+            self.prefetch(&ranges, Direction::Forward, COLD_SCAN_BYTES).await;
+        }
     }
 
     async fn warm(&self) -> Result<(), BucketError> {
-        self.warm_up_to(u64::MAX).await
+        self.cold_reads_left.store(0, Ordering::Relaxed);
+        let files: Vec<_> = self.reader.manifest().all_sst_views().map(|view| view.sst.id).collect();
+        let targets = [CacheTarget::Index, CacheTarget::Filters];
+        let warms = stream::iter(files).map(|file| self.reader.warm_sst(file, &targets));
+        Ok(warms.buffer_unordered(CONCURRENT_WARMS).try_collect().await?)
     }
 }
 
-struct Scan {
+/// Over entries of the wake object.
+struct KnownScan(std::vec::IntoIter<(Bytes, Bytes)>, Direction);
+
+#[async_trait]
+impl BaseScan for KnownScan {
+    async fn next_batch(&mut self, max_entries: usize) -> Result<Vec<(Bytes, Bytes)>, BucketError> {
+        Ok(match self.1 {
+            Direction::Forward => self.0.by_ref().take(max_entries.max(1)).collect(),
+            Direction::Backward => self.0.by_ref().rev().take(max_entries.max(1)).collect(),
+        })
+    }
+}
+
+pub(super) struct Scan {
     reader: Arc<DbReader>,
     remaining: KeyRange,
     direction: Direction,
@@ -104,6 +157,10 @@ struct Scan {
 }
 
 impl Scan {
+    pub(super) fn new(reader: Arc<DbReader>, range: KeyRange, direction: Direction) -> Self {
+        Self { reader, remaining: range, direction, iterator: None, returned_bytes: 0 }
+    }
+
     fn is_long(&self) -> bool {
         self.returned_bytes >= LONG_SCAN_BYTES
     }

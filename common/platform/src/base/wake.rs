@@ -1,120 +1,178 @@
 //! The wake object: everything that opening a base reads, fetched in one request.
 //!
-//! The storage node makes it by opening the base as compute will and noting what was read: the manifest, the small
-//! files' indexes and filters, the catalog, and as many other indexes as fit. Compute then gives SlateDB a store that
-//! answers from those notes first.
+//! It holds the manifest, the catalog and the other reserved keys, the smallest files whole, and a [`Guide`] to each of
+//! the rest. Compute gives SlateDB a store that answers from it first.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use tarn_format::{Direction, KeyRange, Publication, StorageId, Versioned};
+use slatedb::DbReader;
+use tarn_format::{Direction, KeyRange, Publication, StorageId, Versioned, key};
 
-use super::Base;
-use super::reader::{Reader, reader_builder};
+use super::guide::{self, Guide};
+use super::reader::{Scan, reader_builder};
+use super::{BaseScan, block_cache};
+use crate::fair::Share;
 use crate::{Bucket, BucketError, layout};
 
-/// Fetching this much more takes about as long as one more request.
-const MAX_EXCERPTS_BYTES: usize = 2 << 20;
-const MAX_CATALOG_BYTES: usize = 1 << 20;
-const SMALL_INDEX_BYTES: u64 = 64 << 10;
+const RESERVED: [StorageId; 5] =
+    [StorageId::CATALOG, StorageId::SEQUENCES, StorageId::COUNTERS, StorageId::LAYOUTS, StorageId::BASE_METADATA];
+/// A reserved storage with more than this, or one value of it with more, is left to the files.
+const MAX_STORAGE_BYTES: usize = 2 << 20;
+const MAX_VALUE_BYTES: usize = 256 << 10;
+/// Every fold writes these again.
+const MAX_WHOLE_FILES_BYTES: u64 = 512 << 10;
+const SCRATCH_CACHE_BYTES: u64 = 16 << 20;
+const CONCURRENT_READS: usize = 8;
 
-#[derive(Debug, Serialize, Deserialize)]
-struct WakeObject {
+/// In order of key. A value that is too large is absent.
+type Entries = Vec<(Bytes, Option<Bytes>)>;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct WakeObject {
     manifest_path: String,
     manifest: Bytes,
-    /// By file, then by offset.
-    excerpts: BTreeMap<String, BTreeMap<u64, Bytes>>,
-    excerpts_bytes: usize,
+    reserved: BTreeMap<StorageId, Entries>,
+    /// By path.
+    pub whole_files: BTreeMap<String, Bytes>,
+    /// To the other files.
+    pub guides: Vec<Guide>,
 }
 
 impl Versioned for WakeObject {
     const MAGIC: [u8; 4] = *b"TWAK";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
     const WHAT: &'static str = "a base's wake object";
 }
 
 /// Writes the wake object of a base that is about to be published, whose checkpoint is in manifest `manifest_id`.
-pub async fn write_wake_object(bucket: &Bucket, base: &Publication, manifest_id: u64) -> Result<(), BucketError> {
+/// The files that it shares with the `previous` base are not read again.
+pub async fn write_wake_object(
+    bucket: &Bucket,
+    base: &Publication,
+    manifest_id: u64,
+    previous: Option<&Publication>,
+) -> Result<(), BucketError> {
     let path = layout::base(base.database).join("manifest").join(format!("{manifest_id:020}.manifest"));
-    let manifest = bucket.get(&path).await?;
-    let wake = WakeObject { manifest_path: path.into(), manifest, excerpts: BTreeMap::new(), excerpts_bytes: 0 };
-    let files = Arc::new(BaseFiles { bucket: bucket.clone(), wake: RwLock::new(wake), is_recording: true });
-    let scratch_cache = Arc::new(super::block_cache::BlockCache::new(4 * MAX_EXCERPTS_BYTES as u64));
-    let reader = Reader(Arc::new(reader_builder(base, files.clone()).with_db_cache(scratch_cache, 0).build().await?));
+    let earlier = async { WakeObject::read(bucket, previous?).await.ok() };
+    let (manifest, earlier) = tokio::join!(bucket.get(&path), earlier);
+    let (manifest, manifest_path, earlier) = (manifest?, String::from(path), earlier.unwrap_or_default());
+    let open = async |whole_files| {
+        let (manifest_path, manifest) = (manifest_path.clone(), manifest.clone());
+        let wake = WakeObject { manifest_path, manifest, whole_files, ..WakeObject::default() };
+        let cache = block_cache::of_tenant(&block_cache::new(SCRATCH_CACHE_BYTES), Share::default());
+        let files = Arc::new(BaseFiles { bucket: bucket.clone(), wake });
+        reader_builder(base, files).with_db_cache(cache, 0).build().await
+    };
 
-    reader.warm_up_to(SMALL_INDEX_BYTES).await?;
-    let reserved = KeyRange { end: KeyRange::of(StorageId::COUNTERS).end, ..KeyRange::ALL };
-    let mut scan = reader.scan(reserved, Direction::Forward).await?;
-    let mut scanned_bytes = 0;
-    while scanned_bytes < MAX_CATALOG_BYTES {
-        match scan.next_batch(256).await?.iter().map(|(key, value)| key.len() + value.len()).sum() {
-            0 => break,
-            batch_bytes => scanned_bytes += batch_bytes,
+    let mut files = guide::list_files(&open(BTreeMap::new()).await?.manifest(), base.database);
+    let whole_files = take_smallest(&mut files, bucket, &earlier).await?;
+    let reader = Arc::new(open(whole_files.clone()).await?);
+    let guides = guide::make_all(files, bucket, earlier.guides).await?;
+    let mut reserved = BTreeMap::new();
+    for storage in RESERVED {
+        reserved.extend(read_reserved(&reader, storage).await?.map(|entries| (storage, entries)));
+    }
+    let sealed = WakeObject { manifest_path, manifest, reserved, whole_files, guides }.seal();
+    bucket.uncached().put(&layout::wake(base.database, base.checkpoint), sealed).await
+}
+
+/// Takes the files that fit whole out of `files`, and returns their contents.
+async fn take_smallest(
+    files: &mut Vec<guide::File>,
+    bucket: &Bucket,
+    earlier: &WakeObject,
+) -> Result<BTreeMap<String, Bytes>, BucketError> {
+    let mut sizes: Vec<_> = files.iter().map(|file| (file.read_bytes(), file.path.clone())).collect();
+    sizes.sort();
+    let mut total_bytes = 0;
+    sizes.retain(|(size_bytes, _)| {
+        total_bytes += size_bytes;
+        total_bytes <= MAX_WHOLE_FILES_BYTES
+    });
+    let reads = stream::iter(sizes).map(|(size_bytes, path)| async move {
+        let contents = match earlier.whole_files.get(path.as_ref()) {
+            Some(contents) => contents.clone(),
+            None => bucket.get_range(&path, 0..size_bytes).await?,
+        };
+        Ok::<_, BucketError>((String::from(path), contents))
+    });
+    let whole_files: BTreeMap<_, _> = reads.buffer_unordered(CONCURRENT_READS).try_collect().await?;
+    files.retain(|file| !whole_files.contains_key(file.path.as_ref()));
+    Ok(whole_files)
+}
+
+/// `None` if there is too much.
+async fn read_reserved(reader: &Arc<DbReader>, storage: StorageId) -> Result<Option<Entries>, BucketError> {
+    let mut scan = Scan::new(reader.clone(), KeyRange::of(storage), Direction::Forward);
+    let (mut entries, mut size_bytes) = (Vec::new(), 0);
+    while size_bytes <= MAX_STORAGE_BYTES {
+        let batch = scan.next_batch(256).await?;
+        if batch.is_empty() {
+            return Ok(Some(entries));
+        }
+        for (key, value) in batch {
+            size_bytes += key.len() + value.len().min(MAX_VALUE_BYTES);
+            entries.push((key, Some(value).filter(|value| value.len() <= MAX_VALUE_BYTES)));
         }
     }
-    let room_bytes = MAX_EXCERPTS_BYTES - files.wake.read().excerpts_bytes;
-    reader.warm_large_indexes(SMALL_INDEX_BYTES, room_bytes as u64).await?;
-    let sealed = files.wake.read().seal();
-    bucket.uncached().put(&layout::wake(base.database, base.checkpoint), sealed).await
+    Ok(None)
+}
+
+impl WakeObject {
+    pub async fn read(bucket: &Bucket, base: &Publication) -> Result<Self, BucketError> {
+        bucket.get_sealed(&layout::wake(base.database, base.checkpoint)).await
+    }
+
+    /// `None` if only the files can tell.
+    pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        let entries = self.reserved.get(&key::storage(key.get(..key::PREFIX_BYTES)?))?;
+        match entries.binary_search_by(|(other, _)| other[..].cmp(key)) {
+            Ok(position) => entries[position].1.clone().map(Some),
+            Err(_) => Some(None),
+        }
+    }
+
+    /// All that is in a range, in order. `None` if only the files can tell.
+    pub fn entries(&self, range: &KeyRange) -> Option<Vec<(Bytes, Bytes)>> {
+        let (Bound::Included(start) | Bound::Excluded(start), end) = range.bounds() else { return None };
+        let storage = key::storage(start.get(..key::PREFIX_BYTES)?);
+        let (entries, following) = (self.reserved.get(&storage)?, key::prefix(storage.next()));
+        let is_within = match end {
+            Bound::Included(end) => end < &following[..],
+            Bound::Excluded(end) => end <= &following[..],
+            Bound::Unbounded => false,
+        };
+        let from_start = is_within.then(|| &entries[entries.partition_point(|(key, _)| &key[..] < start)..])?;
+        let inside = from_start.iter().skip_while(|(key, _)| key == start && !range.contains(key));
+        inside.take_while(|(key, _)| range.contains(key)).map(|(key, value)| Some((key.clone(), value.clone()?))).collect()
+    }
 }
 
 /// The files of one base, as a read-only store in which its manifest is the only one.
 #[derive(Debug)]
 pub(super) struct BaseFiles {
-    bucket: Bucket,
-    wake: RwLock<WakeObject>,
-    is_recording: bool,
+    pub bucket: Bucket,
+    pub wake: WakeObject,
 }
 
 impl BaseFiles {
-    pub(super) async fn open(bucket: Bucket, base: &Publication) -> Result<Self, BucketError> {
-        let wake = bucket.get_sealed(&layout::wake(base.database, base.checkpoint)).await?;
-        Ok(Self { bucket, wake: RwLock::new(wake), is_recording: false })
-    }
-
     async fn read(&self, path: &Path, range: Range<u64>) -> Result<Bytes, BucketError> {
-        if let Some(bytes) = self.wake.read().excerpt(path, &range) {
-            return Ok(bytes);
-        }
-        let bytes = self.bucket.get_range(path, range.clone()).await?;
-        if self.is_recording {
-            self.wake.write().add_excerpt(path, range.start, &bytes);
-        }
-        Ok(bytes)
-    }
-}
-
-impl WakeObject {
-    fn excerpt(&self, path: &Path, range: &Range<u64>) -> Option<Bytes> {
-        let (offset, bytes) = self.excerpts.get(path.as_ref())?.range(..=range.start).next_back()?;
-        let within = (range.start - offset) as usize..(range.end - offset) as usize;
-        (within.end <= bytes.len()).then(|| bytes.slice(within))
-    }
-
-    /// Joins it to the excerpt that it continues, as a reader may cut the same bytes into other requests.
-    fn add_excerpt(&mut self, path: &Path, offset: u64, bytes: &Bytes) {
-        if self.excerpts_bytes + bytes.len() > MAX_EXCERPTS_BYTES {
-            return;
-        }
-        self.excerpts_bytes += bytes.len();
-        let excerpts = self.excerpts.entry(path.to_string()).or_default();
-        match excerpts.range_mut(..=offset).next_back() {
-            Some((start, earlier)) if start + earlier.len() as u64 >= offset => {
-                *earlier = [&earlier[..(offset - start) as usize], bytes].concat().into();
-            }
-            _ => drop(excerpts.insert(offset, bytes.clone())),
+        match self.wake.whole_files.get(path.as_ref()).filter(|contents| range.end <= contents.len() as u64) {
+            // A copy, so that a cached block does not keep the whole file in memory.
+            Some(contents) => Ok(Bytes::copy_from_slice(&contents[range.start as usize..range.end as usize])),
+            None => self.bucket.get_range(path, range).await,
         }
     }
 }
@@ -129,7 +187,7 @@ fn read_only<T>() -> Result<T> {
 
 impl fmt::Display for BaseFiles {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "the base of {}", self.wake.read().manifest_path)
+        write!(formatter, "the base of {}", self.wake.manifest_path)
     }
 }
 
@@ -143,7 +201,7 @@ impl ObjectStore for BaseFiles {
                 Err(BucketError::NotFound(_)) => return Err(not_found()),
                 Err(error) => return Err(Error::Generic { store: "base", source: error.into() }),
             },
-            None if path.as_ref() == self.wake.read().manifest_path => (0, self.wake.read().manifest.clone()),
+            None if path.as_ref() == self.wake.manifest_path => (0, self.wake.manifest.clone()),
             _ => return Err(not_found()),
         };
         let range = start..start + bytes.len() as u64;
@@ -157,7 +215,7 @@ impl ObjectStore for BaseFiles {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let wake = self.wake.read();
+        let wake = &self.wake;
         let manifest = describe(wake.manifest_path.as_str().into(), wake.manifest.len() as u64);
         let is_listed = prefix.is_none_or(|prefix| manifest.location.prefix_matches(prefix));
         stream::iter(is_listed.then_some(Ok(manifest))).boxed()

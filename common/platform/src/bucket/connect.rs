@@ -1,10 +1,8 @@
 //! Turns what the operator gave as `--store` into an object store.
 
-use std::env;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::client::SpawnedReqwestConnector;
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -14,6 +12,7 @@ use object_store::{ObjectStore, RetryConfig};
 use tokio::runtime::Handle;
 use url::Url;
 
+use super::aws;
 use super::folder::Folder;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +23,12 @@ pub enum StoreError {
     MalformedUrl,
     #[error("it is not a usable folder: {0}")]
     Folder(#[from] std::io::Error),
-    #[error("there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")]
+    #[error("there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE")]
     NoCredentials,
+    #[error("the AWS credentials cannot be loaded: {0}")]
+    Credentials(String),
+    #[error("its endpoint is not encrypted: set AWS_ALLOW_HTTP=true to use it all the same")]
+    PlainHttp,
     #[error("{0}")]
     Settings(#[from] object_store::Error),
 }
@@ -48,22 +51,9 @@ pub(super) fn connect(location: &str, runtime: &Handle) -> Result<(Arc<dyn Objec
         }};
     }
     match url.scheme() {
-        "s3" if lacks_aws_credentials() => Err(StoreError::NoCredentials),
-        "s3" => build!(AmazonS3Builder::from_env()),
+        "s3" => build!(aws::builder(runtime)?),
         "gs" => build!(GoogleCloudStorageBuilder::from_env()),
         "az" => build!(MicrosoftAzureBuilder::from_env()),
         _ => Err(StoreError::UnknownScheme),
     }
-}
-
-/// `object_store` falls back on the instance metadata service even where the operator has turned that off.
-fn lacks_aws_credentials() -> bool {
-    const SOURCES: [&str; 4] = [
-        "AWS_ACCESS_KEY_ID",
-        "AWS_WEB_IDENTITY_TOKEN_FILE",
-        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    ];
-    env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"))
-        && SOURCES.iter().all(|name| env::var_os(name).is_none())
 }

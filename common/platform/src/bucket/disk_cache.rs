@@ -3,6 +3,7 @@
 //! The index and a checksum of every page stay in memory, so nothing on disk is trusted: the file may be damaged,
 //! cut short or deleted at any time, at the price of fetching from the bucket again. It starts empty with each process.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -10,12 +11,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use parking_lot::Mutex;
-use quick_cache::sync::Cache;
 
 use super::{Bucket, BucketError};
+use crate::fair::{FairCache, Share};
 use crate::metrics;
 
 /// A request costs about the same up to this size, so a miss fetches this much.
@@ -23,10 +24,12 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// A hit reads and checks only the pages that it needs.
 const PAGE_BYTES: usize = 4096;
 const CONCURRENT_FETCHES: usize = 8;
+const CONCURRENT_PREFETCHES: usize = 64;
+const MIN_SHARD_CHUNKS: usize = 1024;
 
 pub(super) struct DiskCache {
     /// By object and chunk number.
-    chunks: Cache<(Path, u64), Arc<Chunk>>,
+    chunks: FairCache<(Path, u64), Arc<Chunk>>,
     slots: Arc<Slots>,
 }
 
@@ -49,7 +52,7 @@ impl DiskCache {
         let file = File::options().read(true).write(true).create(true).truncate(true).open(folder.join("chunks"))?;
         let slot_count = capacity_bytes / CHUNK_BYTES as u64;
         // A chunk is written before the index evicts another, so some slots must always be outside the index.
-        let chunks = Cache::new((slot_count - slot_count.div_ceil(16)) as usize);
+        let chunks = FairCache::new((slot_count - slot_count.div_ceil(16)) as usize, MIN_SHARD_CHUNKS);
         Ok(Self { chunks, slots: Arc::new(Slots { file, free: Mutex::new((0..slot_count).rev().collect()) }) })
     }
 
@@ -69,10 +72,20 @@ impl DiskCache {
         Ok(parts.concat().into())
     }
 
-    pub(super) fn insert_object(&self, path: &Path, bytes: &[u8]) {
+    pub(super) async fn prefetch(&self, bucket: &Bucket, parts: Vec<(Path, Range<u64>)>) {
+        let (mut missing, chunk_bytes) = (BTreeSet::new(), CHUNK_BYTES as u64);
+        for (path, range) in parts {
+            let keys = (range.start / chunk_bytes..range.end.div_ceil(chunk_bytes)).map(|number| (path.clone(), number));
+            missing.extend(keys.filter(|key| !self.chunks.contains(key)));
+        }
+        let fetch = |key| self.read_chunk(bucket, key, 0..0).map(drop);
+        stream::iter(missing).for_each_concurrent(CONCURRENT_PREFETCHES, fetch).await;
+    }
+
+    pub(super) fn insert_object(&self, share: Share, path: &Path, bytes: &[u8]) {
         for (number, bytes) in (0..).zip(bytes.chunks(CHUNK_BYTES)) {
             if let Some(chunk) = Chunk::write(self.slots.clone(), bytes) {
-                self.chunks.insert((path.clone(), number), chunk);
+                self.chunks.insert(share, (path.clone(), number), chunk, 1);
             }
         }
     }
@@ -99,7 +112,7 @@ impl DiskCache {
         let wanted = Bytes::copy_from_slice(&bytes[clamp(within, bytes.len())]);
         let slots = self.slots.clone();
         if let Some(chunk) = bucket.blocking(move || Chunk::write(slots, &bytes)).await.flatten() {
-            self.chunks.insert(key, chunk);
+            self.chunks.insert(bucket.share, key, chunk, 1);
         }
         Ok(wanted)
     }

@@ -3,6 +3,7 @@
 //! Its futures may be polled from any thread: requests run on the bucket's own runtime, so that TLS and hashing never
 //! hold up a core, and a request finishes even if its caller goes away.
 
+mod aws;
 mod connect;
 mod disk_cache;
 mod folder;
@@ -22,10 +23,12 @@ use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode};
 use tarn_format::{FormatError, Versioned};
 use tokio::runtime::Handle;
 
+pub use aws::aws_settings;
 pub use connect::StoreError;
 use disk_cache::DiskCache;
 use metered::Metered;
 
+use crate::fair::Share;
 use crate::layout::{self, Series};
 use crate::usage::Meters;
 
@@ -92,6 +95,8 @@ pub struct Bucket {
     /// A URL, or a folder's absolute path.
     root: Arc<str>,
     cache: Option<Arc<DiskCache>>,
+    /// Whose part of the cache it fills.
+    share: Share,
     meters: Arc<Meters>,
 }
 
@@ -112,7 +117,7 @@ impl Bucket {
     pub fn over(store: Arc<dyn ObjectStore>) -> Self {
         let meters = Arc::<Meters>::default();
         let store = Arc::new(Metered { store, meters: meters.clone() });
-        Self { store, runtime: None, is_remote: false, root: "".into(), cache: None, meters }
+        Self { store, runtime: None, is_remote: false, root: "".into(), cache: None, share: Share::default(), meters }
     }
 
     pub fn in_memory() -> Self {
@@ -122,6 +127,21 @@ impl Bucket {
     /// Puts a disk cache behind `get_range`, which must then be used only on objects that never change.
     pub fn with_disk_cache(self, folder: &std::path::Path, capacity_bytes: u64) -> io::Result<Self> {
         Ok(Self { cache: Some(Arc::new(DiskCache::create(folder, capacity_bytes)?)), ..self })
+    }
+
+    pub(crate) fn is_cached(&self) -> bool {
+        self.cache.is_some()
+    }
+
+    pub fn for_tenant(&self, share: Share) -> Self {
+        Self { share, ..self.clone() }
+    }
+
+    /// Brings parts of objects into the disk cache, all at once. A failure is left for whoever reads them to meet.
+    pub async fn prefetch(&self, parts: Vec<(Path, Range<u64>)>) {
+        if let Some(cache) = &self.cache {
+            cache.prefetch(self, parts).await;
+        }
     }
 
     /// For objects that are read once, and would only push others out of the cache.
@@ -146,11 +166,11 @@ impl Bucket {
 
     pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<(), BucketError> {
         // A folder's files are as quick to read again as the cache's.
-        let cache = self.cache.clone().filter(|_| self.is_remote);
+        let (cache, share) = (self.cache.clone().filter(|_| self.is_remote), self.share);
         self.request(path, |store, path| async move {
             store.put(&path, bytes.clone().into()).await?;
             if let Some(cache) = cache {
-                tokio::task::spawn_blocking(move || cache.insert_object(&path, &bytes)).await.ok();
+                tokio::task::spawn_blocking(move || cache.insert_object(share, &path, &bytes)).await.ok();
             }
             Ok(())
         })

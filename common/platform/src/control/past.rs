@@ -93,6 +93,11 @@ impl Tenant {
         found.ok_or_else(|| ControlError::OutsideWindow(name.to_owned()))
     }
 
+    /// Whether a source's stream has been neither purged nor passed by its window since.
+    pub fn has_stream(&self, oid: u32, stream: DatabaseId) -> bool {
+        self.databases.get(&oid).is_some_and(|database| database.id == stream) || self.formers.contains_key(&stream)
+    }
+
     /// What resetting a branch starts from.
     pub fn parent_source(&self, branch: &Database) -> Result<Source, ControlError> {
         let parent = branch.parent.and_then(|oid| self.databases.get(&oid));

@@ -1,8 +1,9 @@
-//! Limits on what a tenant or a database may use.
+//! Limits on what a node, a tenant or a database may use.
 
 use serde::{Deserialize, Serialize};
 
 use super::Tenant;
+use crate::fair::{Priority, Share};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
@@ -11,9 +12,12 @@ pub enum Limit {
     Memory,
     Storage,
     StatementTime,
+    /// Only a tenant has one. Its value is the weight of a [`Priority`].
+    Priority,
 }
 
 impl Limit {
+    /// Those that refuse something, which a priority never does.
     pub const ALL: [Self; 5] = [Self::Connections, Self::Rate, Self::Memory, Self::Storage, Self::StatementTime];
     /// The largest number that every JSON reader keeps exactly.
     pub const MAX_VALUE: u64 = (1 << 53) - 1;
@@ -25,13 +29,14 @@ impl Limit {
             Self::Memory => "max_memory_bytes",
             Self::Storage => "max_storage_bytes",
             Self::StatementTime => "max_statement_ms",
+            Self::Priority => "priority",
         }
     }
 }
 
 /// A value for each limit that is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Quota([Option<u64>; Limit::ALL.len()]);
+pub struct Quota([Option<u64>; Limit::ALL.len() + 1]);
 
 impl Quota {
     pub fn get(&self, limit: Limit) -> Option<u64> {
@@ -42,6 +47,10 @@ impl Quota {
         *self == Self::default()
     }
 
+    pub fn priority(&self) -> Priority {
+        self.get(Limit::Priority).map(Priority::of_weight).unwrap_or_default()
+    }
+
     /// `None` lifts a limit.
     pub fn edit(&mut self, edits: &[(Limit, Option<u64>)]) {
         edits.iter().for_each(|(limit, value)| self.0[*limit as usize] = *value);
@@ -49,8 +58,17 @@ impl Quota {
 }
 
 impl Tenant {
-    /// For each limit, the lower of the operator's and the tenant's own.
+    /// For each limit, the lower of the operator's and the tenant's own. The priority is in its [`Share`].
     pub fn quota(&self) -> Quota {
-        Quota(Limit::ALL.map(|limit| self.operator_quota.get(limit).into_iter().chain(self.own_quota.get(limit)).min()))
+        let (operator, own) = (self.operator_quota.0, self.own_quota.0);
+        let mut quota = Quota(std::array::from_fn(|limit| operator[limit].into_iter().chain(own[limit]).min()));
+        quota.edit(&[(Limit::Priority, None)]);
+        quota
+    }
+
+    /// At the lower of the operator's priority and the tenant's own.
+    pub fn share(&self) -> Share {
+        let weight = self.operator_quota.priority().weight().min(self.own_quota.get(Limit::Priority).unwrap_or(u64::MAX));
+        Share { tenant: self.id, priority: Priority::of_weight(weight) }
     }
 }

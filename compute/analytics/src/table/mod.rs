@@ -14,6 +14,7 @@ pub use scan::scan;
 use tarn_columnar::{DataFile, ParquetFile};
 use tarn_exec::analytics::{ScanReport, Table, TableColumn};
 use tarn_format::{CellKind, ColumnLayout, DatabaseId, StorageId};
+use tarn_platform::fair::{FairCache, Share};
 use tarn_platform::{Bucket, count_requests};
 use tarn_sql::catalog::Catalog;
 use tarn_sql::expr::Slot;
@@ -28,13 +29,13 @@ use crate::form::{Bounds, Form, Unit};
 
 /// No column has this id, so it stands for the row id.
 const ROW_ID: u16 = 0;
-const TYPICAL_CHUNK_BYTES: u64 = 128 << 10;
+const MIN_SHARD_BYTES: usize = 128 << 20;
 
 pub struct Caches {
     bucket: Bucket,
     footers: Cache<Uuid, Arc<ParquetFile>, Size>,
     /// By file and row group.
-    chunks: Cache<(Uuid, usize, Decoding), Arc<Chunk>, Size>,
+    chunks: FairCache<(Uuid, usize, Decoding), Arc<Chunk>>,
     /// Only a table's newest, which the next query is the likeliest to want.
     fresh: Cache<(DatabaseId, StorageId), Arc<Fresh>, Size>,
 }
@@ -67,7 +68,7 @@ impl Caches {
         Self {
             bucket,
             footers: Cache::with_weighter(FEW, footer_bytes, Size),
-            chunks: Cache::with_weighter(FEW.max((chunk_bytes / TYPICAL_CHUNK_BYTES) as usize), chunk_bytes, Size),
+            chunks: FairCache::new(chunk_bytes as usize, MIN_SHARD_BYTES),
             fresh: Cache::with_weighter(FEW, fresh_bytes, Size),
         }
     }
@@ -98,6 +99,7 @@ pub struct Snapshot {
     fresh: Arc<Fresh>,
     report: Arc<ScanReport>,
     caches: Arc<Caches>,
+    share: Share,
 }
 
 impl Snapshot {
@@ -120,17 +122,18 @@ impl Snapshot {
             let Some(column) = Column::new(column, &fresh, catalog)? else { return Ok(None) };
             columns.push(column);
         }
-        Ok(Some(Self { columns, fresh, report: table.report, caches: caches.clone() }))
+        let share = view.transaction().database().share();
+        Ok(Some(Self { columns, fresh, report: table.report, caches: caches.clone(), share }))
     }
 
     async fn open(&self, file: &DataFile) -> Result<Arc<ParquetFile>> {
-        let opening = async { ParquetFile::open(&self.caches.bucket, file).await.map(Arc::new) };
+        let opening = async { ParquetFile::open(&self.caches.bucket.for_tenant(self.share), file).await.map(Arc::new) };
         let opened = self.caches.footers.get_or_insert_async(&file.id, opening);
         count_requests(&self.report.bucket_requests, opened).await.map_err(from_bucket)
     }
 
     fn is_cached(&self, file: &DataFile, group: usize, column: &Column) -> bool {
-        self.caches.chunks.contains_key(&(file.id, group, column.decoding.clone()))
+        self.caches.chunks.contains(&(file.id, group, column.decoding.clone()))
     }
 
     async fn chunk(
@@ -161,7 +164,7 @@ impl Snapshot {
                 Chunk::of_cells(cells, column, catalog)?.expect("the snapshot has tried this cell")
             }
         });
-        self.caches.chunks.insert(key, chunk.clone());
+        self.caches.chunks.insert(self.share, key, chunk.clone(), Size.weight(&(), &chunk) as usize);
         Ok(chunk)
     }
 }

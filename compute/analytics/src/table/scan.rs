@@ -239,6 +239,7 @@ impl Scan {
     /// Claims a morsel only once it is polled, so that a thread which never waits holds no work back from the others.
     async fn read_next(self: Arc<Self>, schema: SchemaRef) -> Result<Batches> {
         tokio::task::coop::consume_budget().await;
+        crate::pool::pause().await;
         self.context.check_interrupts()?;
         let Some(morsel) = self.morsels.get(self.next.fetch_add(1, Ordering::Relaxed)) else {
             return Ok(stream::empty().boxed());

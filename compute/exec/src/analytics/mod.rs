@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicU64;
 pub(crate) use operator::Offloaded;
 use tarn_format::{ColumnLayout, StorageId};
 use tarn_platform::usage::Meter;
+use tarn_platform::fair::Share;
 use tarn_sql::catalog::Catalog;
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::JoinOutput;
@@ -43,6 +44,7 @@ pub struct Rows {
 }
 
 pub struct Job {
+    pub share: Share,
     pub root: Step,
     pub outputs: Vec<Slot>,
     pub tables: Vec<Table>,

@@ -12,7 +12,7 @@ use crate::context::{Context, check};
 use crate::eval::Frame;
 use crate::operators::{self, Boxed, Operator};
 
-/// Under a quota, a job's budget is at most this share of the room that is left.
+/// Under a quota, a job's budget is at most this share of the room that is left. Jobs never take the last quarter.
 const ROOM_SHARE: usize = 2;
 /// With less, the row executor does the work.
 const MIN_JOB_BYTES: usize = 8 << 20;
@@ -79,7 +79,7 @@ impl<'p> Offloaded<'p> {
 /// `None` if a quota leaves too little.
 fn reserve_budget(cx: &Context) -> Option<Reservation> {
     let wanted_bytes = cx.session.query_memory_bytes();
-    let share_bytes = fiber::allowance().and_then(|allowance| Some(allowance.room()?.0 / ROOM_SHARE));
+    let share_bytes = fiber::allowance().and_then(|allowance| Some(allowance.spare_bytes().min(allowance.room()?.0 / ROOM_SHARE)));
     let bytes = wanted_bytes.min(share_bytes.unwrap_or(usize::MAX));
     (bytes >= wanted_bytes.min(MIN_JOB_BYTES)).then(|| Reservation::of(bytes).ok()).flatten()
 }

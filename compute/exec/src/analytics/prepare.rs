@@ -25,6 +25,7 @@ pub(super) fn job<'p>(
     let mut preparer = Preparer { cx, frame, tables: Vec::new(), room_bytes: Some(memory_bytes / FED_SHARE) };
     let root = preparer.step(root)?;
     Ok(preparer.room_bytes.map(|_| Job {
+        share: cx.transaction.database().share(),
         root,
         outputs: outputs.to_vec(),
         tables: preparer.tables,

@@ -1,5 +1,6 @@
 //! The state of one aggregate for one group, with FILTER, DISTINCT and ORDER BY.
 
+use tarn_platform::fiber;
 use tarn_platform::memory::Reservation;
 use tarn_sql::query::{Aggregate, Folding};
 use tarn_types::{Accumulator, Body, Call, Result, SortedInput, Value};
@@ -154,7 +155,10 @@ impl State {
         };
         let directions = directions(aggregate);
         let compare = |a: &[Value], b: &[Value]| compare_keys(&directions, a, b);
-        rows.sort_by(|a, b| compare(a, b));
+        rows.sort_by(|a, b| {
+            fiber::pause();
+            compare(a, b)
+        });
         if let Some(Body::OrderedSet(body)) = aggregate.call.builtin().map(|function| function.body) {
             let direct = &aggregate.call.args[..aggregate.call.args.len() - aggregate.order_by.len()];
             let direct = direct.iter().map(|argument| eval(argument, cx, frame)).collect::<Result<Vec<_>>>()?;

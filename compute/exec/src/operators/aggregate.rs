@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use tarn_platform::fiber;
 use tarn_platform::memory::Reservation;
 use tarn_sql::expr::Slot;
 use tarn_sql::query::Grouping;
@@ -47,6 +48,13 @@ struct Groups {
     memory: Reservation,
 }
 
+impl Drop for Groups {
+    fn drop(&mut self) {
+        fiber::drop_each(self.keys.drain(..));
+        fiber::drop_each(self.states.drain(..));
+    }
+}
+
 impl<'p> Aggregator<'p> {
     pub fn new(input: Boxed<'p>, grouping: &'p Grouping, slots: &'p [Slot]) -> Self {
         let (hasher, groups, set_aside, waiting, scratch) = Default::default();
@@ -66,7 +74,10 @@ impl<'p> Aggregator<'p> {
         let group_bytes = row_bytes(key) + STATE_BYTES * self.grouping.aggregates.len();
         memory.grow(group_bytes).map_err(exhausted)?;
         let number = index.len();
-        index.insert_unique(hash, number, |number| self.hasher.hash_one(key_of(number)));
+        index.insert_unique(hash, number, |number| {
+            fiber::pause();
+            self.hasher.hash_one(key_of(number))
+        });
         keys.extend_from_slice(key);
         states.extend(self.grouping.aggregates.iter().map(|aggregate| State::new(aggregate, cx)));
         *bytes += group_bytes;

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use tarn_platform::fiber;
 use tarn_platform::memory::Reservation;
 use tarn_sql::plan::{HashJoin, JoinOutput, JoinSide};
 use tarn_types::{Result, Value};
@@ -31,6 +32,12 @@ struct Table {
     following: Vec<u32>,
     matched: Vec<bool>,
     memory: Reservation,
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        fiber::drop_each(self.values.drain(..));
+    }
 }
 
 struct Part {
@@ -102,7 +109,10 @@ impl<'p> Join<'p> {
         let entry = chains.entry(
             self.hasher.hash_one(keys),
             |chain| keys_of(chain) == keys,
-            |chain| self.hasher.hash_one(keys_of(chain)),
+            |chain| {
+                fiber::pause();
+                self.hasher.hash_one(keys_of(chain))
+            },
         );
         let chain = entry.or_insert((number, number)).into_mut();
         if chain.1 != number {
@@ -129,6 +139,7 @@ impl<'p> Join<'p> {
             let file = || RowBuffer::with_budget(cx.session, 0);
             parts.extend((0..PARTS).map(|_| Part { build: file(), probe: file(), splits: splits + 1 }));
             for row in std::mem::take(&mut self.table).values.chunks(self.width()) {
+                check()?;
                 parts[self.part_of(row, splits)].build.push(row)?;
             }
         }

@@ -55,7 +55,8 @@ impl Session {
                 access::denied("database", &format!("\"{name}\"")).detail("User does not have CONNECT privilege.")
             );
         }
-        let database = node.open_database(entry.id)?;
+        interrupt.share.set(tenant.share());
+        let database = node.open_database(entry.id, tenant.share())?;
         let now = datetime::from_unix_micros(node.clock().wall_us());
         let backend = node.register(|pid, others| {
             if node.is_draining() {
@@ -65,8 +66,8 @@ impl Session {
                 bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
             }
             let clients = others.values().filter(|other| other.tenant == login.tenant && !other.is_worker);
-            check_connection_limits(role, entry, clients.clone())?;
-            super::quota::check_connections(&node, tenant, entry, clients)?;
+            check_connection_limits(role, entry, clients)?;
+            super::quota::check_connections(&node, tenant, entry, others.values())?;
             Ok(Backend {
                 pid,
                 interrupt,

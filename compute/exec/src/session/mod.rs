@@ -5,6 +5,7 @@
 //! `&self`, and none holds a borrow of the session's state while it calls out.
 
 mod backend;
+mod backup;
 pub(crate) mod calls;
 mod client;
 mod commands;

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::usage::Meter;
+use tarn_platform::control::Quota;
+use tarn_platform::fair::Share;
 use tarn_platform::{Clock, Control, fiber};
 use tarn_txn::{Database, Environment};
 use tarn_types::{Oid, Result, datetime};
@@ -28,7 +30,7 @@ use crate::state::DatabaseState;
 const LAST_PID: u32 = i32::MAX as u32;
 
 pub struct Node {
-    environment: Arc<Environment>,
+    pub(super) environment: Arc<Environment>,
     control: Arc<dyn Control>,
     analytics: Option<Arc<dyn Analytics>>,
     clock: Clock,
@@ -36,6 +38,7 @@ pub struct Node {
     started_at: i64,
     databases: Mutex<HashMap<DatabaseId, Arc<Slot>>>,
     backends: Mutex<Backends>,
+    pub(super) quota: Quota,
     pub(super) ledgers: Ledgers,
     pub(super) statement_tables: Tables,
     is_draining: AtomicBool,
@@ -80,6 +83,7 @@ impl Node {
         analytics: Option<Arc<dyn Analytics>>,
         clock: Clock,
         temp_dir: PathBuf,
+        quota: Quota,
     ) -> Arc<Self> {
         crate::install();
         tarn_types::SIZE_GUARD.get_or_init(|| super::guard_size);
@@ -92,6 +96,7 @@ impl Node {
             temp_dir,
             databases: Mutex::default(),
             backends: Mutex::default(),
+            quota,
             ledgers: Ledgers::default(),
             statement_tables: Tables::default(),
             is_draining: AtomicBool::new(false),
@@ -133,7 +138,7 @@ impl Node {
     }
 
     /// The database as it is open here. One that has failed is opened afresh, from its base and log.
-    pub(super) fn open_database(&self, id: DatabaseId) -> Result<Arc<OpenDatabase>> {
+    pub(super) fn open_database(&self, id: DatabaseId, share: Share) -> Result<Arc<OpenDatabase>> {
         let slot = self.databases.lock().entry(id).or_default().clone();
         let _opening = fiber::wait_interruptibly(slot.opening.lock()).map_err(interrupted)?;
         if let Some(open) = slot.open.lock().clone().filter(|open| open.database.check_open().is_ok()) {
@@ -141,7 +146,7 @@ impl Node {
         }
         let listeners = Arc::<Listeners>::default();
         let recipients = listeners.clone();
-        let database = Database::open(&self.environment, id, move |notification| recipients.deliver(&notification))?;
+        let database = Database::open(&self.environment, id, share, move |notification| recipients.deliver(&notification))?;
         let open = Arc::new(OpenDatabase {
             database,
             state: DatabaseState::default(),

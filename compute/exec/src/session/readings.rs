@@ -38,7 +38,7 @@ impl Node {
 
     /// What the running statements of a database hold, or those of the whole tenant.
     pub fn statement_memory_bytes(&self, tenant: &Tenant, database: Option<&Database>) -> usize {
-        Scope::both(self, tenant, database).last().map_or(0, |scope| scope.memory_bytes())
+        Scope::all(self, tenant, database).last().map_or(0, |scope| scope.memory_bytes())
     }
 
     /// Clients' sessions in each database, awake or not.

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
+use tarn_platform::fiber;
 use tarn_platform::memory::Reservation;
 use tarn_sql::query::SortKey;
 use tarn_types::{Result, Value};
@@ -67,6 +68,12 @@ struct Run {
     block: Block,
 }
 
+impl Drop for Sorter {
+    fn drop(&mut self) {
+        fiber::drop_each(self.rows.drain(..));
+    }
+}
+
 impl Sorter {
     pub fn new(session: &Session, directions: Vec<Direction>, bound: Option<usize>) -> Self {
         Self {
@@ -84,8 +91,9 @@ impl Sorter {
     }
 
     #[must_use]
-    pub fn with_budget(self, budget_bytes: usize) -> Self {
-        Self { budget_bytes, ..self }
+    pub fn with_budget(mut self, budget_bytes: usize) -> Self {
+        self.budget_bytes = budget_bytes;
+        self
     }
 
     /// Whether a row with these keys could be among those that are read.
@@ -106,8 +114,11 @@ impl Sorter {
     }
 
     fn sort(&mut self) {
-        self.rows.sort_by(|a, b| compare_keys(&self.directions, a, b));
-        self.rows.truncate(self.bound);
+        self.rows.sort_by(|a, b| {
+            fiber::pause();
+            compare_keys(&self.directions, a, b)
+        });
+        fiber::drop_each(self.rows.drain(self.bound.min(self.rows.len())..));
     }
 
     fn spill(&mut self) -> Result<()> {
@@ -132,6 +143,7 @@ impl Sorter {
             if run.block.is_empty() {
                 return Ok(Run { extents: run.extents, block: Vec::new() });
             }
+            fiber::pause_now();
             check()?;
             let file = match &mut self.file {
                 Some(file) => file,

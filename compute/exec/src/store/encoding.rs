@@ -46,15 +46,23 @@ pub fn decode(value: &[u8]) -> Result<Option<Object>> {
     Option::deserialize(&mut reader).map_err(|error| err!(DATA_CORRUPTED, "cannot read a stored definition: {error}"))
 }
 
+/// For a value that [`encode`] may not have written.
+pub fn decode_foreign(value: &[u8]) -> Result<Option<Object>> {
+    if depth(value) > MAX_DEPTH {
+        bail!(STATEMENT_TOO_COMPLEX, "a definition is nested too deeply");
+    }
+    decode(value)
+}
+
 fn depth(json: &[u8]) -> usize {
-    let (mut current, mut deepest, mut in_string) = (0, 0, false);
+    let (mut current, mut deepest, mut in_string) = (0_usize, 0, false);
     let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => drop(bytes.next()),
             b'"' => in_string = !in_string,
             b'[' | b'{' if !in_string => current += 1,
-            b']' | b'}' if !in_string => current -= 1,
+            b']' | b'}' if !in_string => current = current.saturating_sub(1),
             _ => {}
         }
         deepest = deepest.max(current);

@@ -83,7 +83,7 @@ fn stored_table(catalog: &Catalog, oid: Oid) -> Option<&Relation> {
     (has_rows && !table.is_temporary()).then_some(table)
 }
 
-fn table_layout(catalog: &Catalog, oid: Oid) -> Option<(StorageId, TableLayout)> {
+pub(super) fn table_layout(catalog: &Catalog, oid: Oid) -> Option<(StorageId, TableLayout)> {
     let table = stored_table(catalog, oid)?;
     let indexed: Vec<_> = table.indexes.iter().flat_map(|index| &index.keys).filter_map(IndexKey::attribute).collect();
     let columns = table.live_columns().map(|column| ColumnLayout {

@@ -4,6 +4,7 @@
 //! atomic and durable as the rows beside it. A session always sees the latest committed catalog, whatever its
 //! snapshot. Whoever changes an object holds the lock on its key, so no commit overwrites another's change.
 
+mod backup;
 mod encoding;
 mod layout;
 
@@ -17,6 +18,7 @@ use tarn_sql::catalog::{Catalog, FIRST_USER_OID, Namespace, Object, OnCommit, Re
 use tarn_txn::{Database, Isolation, View};
 use tarn_types::{Oid, Result};
 
+pub use self::backup::Copying;
 pub use self::layout::column_layout;
 use crate::context::Context;
 use crate::session::Session;

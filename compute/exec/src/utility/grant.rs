@@ -375,7 +375,7 @@ impl Ddl<'_> {
     }
 }
 
-fn default_grants_name(owner: Oid, kind: Securable) -> String {
+pub(super) fn default_grants_name(owner: Oid, kind: Securable) -> String {
     format!("{kind:?} {owner}")
 }
 

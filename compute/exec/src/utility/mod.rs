@@ -49,6 +49,7 @@ pub use branch::BranchCommand;
 use ddl::Ddl;
 pub use extension::EXTENSIONS;
 pub use maintenance::{drop_temporary_objects, run_commit_actions};
+pub use ownership::replace_roles;
 pub use role::EPOCH_DIFFERENCE_US;
 use tarn_sql::ast::NodeEnum;
 use tarn_types::{Oid, Result, Value};

@@ -9,7 +9,7 @@ use tarn_txn::LockMode;
 use tarn_types::{Oid, Result};
 
 use super::ddl::{Ddl, given};
-use super::grant::with_grants;
+use super::grant::{default_grants_name, with_grants};
 use crate::access;
 
 fn lists_of(object: &mut Object) -> Vec<&mut Acl> {
@@ -29,6 +29,24 @@ fn transfer(acl: &mut Acl, old: Oid, new: Oid) {
         for grant in std::mem::take(grants) {
             Grant { grantee: replace(grant.grantee), grantor: replace(grant.grantor), ..grant }.merge_into(grants);
         }
+    }
+}
+
+/// Passes every role that an object names through `replace`.
+pub fn replace_roles(object: &mut Object, replace: &mut dyn FnMut(Oid) -> Oid) {
+    object.header_mut().owner = replace(object.owner);
+    for grant in lists_of(object).into_iter().flatten().flatten() {
+        (grant.grantee, grant.grantor) = (replace(grant.grantee), replace(grant.grantor));
+    }
+    match object {
+        Object::Relation(table) => {
+            let policies = &mut Arc::make_mut(table).policies;
+            policies.iter_mut().flat_map(|policy| &mut policy.roles).for_each(|role| *role = replace(*role));
+        }
+        Object::DefaultGrants(defaults) => {
+            Arc::make_mut(defaults).header.name = default_grants_name(defaults.owner, defaults.on).into();
+        }
+        _ => {}
     }
 }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tarn_exec::session::{Client, CopyDirection, Login, ResultColumn, RowLayout, Session, Severity, TransactionStatus};
 use tarn_platform::fiber::{self, Interrupt, Interrupted};
+use tarn_platform::memory::Reservation;
 use tarn_txn::Notification;
 use tarn_types::{Env, Error, Result, Value, bail, err};
 use tokio::sync::{mpsc, oneshot};
@@ -123,8 +124,7 @@ pub(super) async fn serve(
             Visit { session: &session, client: &client, metrics: &shared.metrics.cores[core], may_stay }
                 .run(work, chunks)
         });
-        let (outcome, is_in_transaction) =
-            session.meter().measure_polls(ran).await.unwrap_or_else(|error| (Err(error.into()), false));
+        let (outcome, is_in_transaction) = session.meter().measure_polls(ran).await.unwrap_or_else(|error| (Err(error.into()), false));
         let Some(sequel) = sequel.as_mut().filter(|_| is_in_transaction && !session.must_end()) else {
             break Some((rest, outcome));
         };
@@ -179,7 +179,8 @@ impl Visit<'_> {
     /// Also says whether a transaction is open.
     fn run(&self, mut work: Work, chunks: mpsc::Sender<Vec<u8>>) -> (Result<Vec<u8>, Failure>, bool) {
         self.session.wake();
-        self.client.output.replace(work.format.take().map(|format| Output { format, bytes: Vec::new(), chunks }));
+        let output = |format| Output { format, bytes: Vec::new(), memory: Reservation::default(), chunks };
+        self.client.output.replace(work.format.take().map(output));
         let outcome = fiber::catch(|| self.perform(&work)).unwrap_or_else(|panic| Err(internal_error(panic).into()));
         if let Err(Failure { error, .. }) = &outcome {
             self.metrics.errors.add(1);
@@ -243,6 +244,7 @@ struct Collector {
 struct Output {
     format: Box<dyn Format>,
     bytes: Vec<u8>,
+    memory: Reservation,
     chunks: mpsc::Sender<Vec<u8>>,
 }
 
@@ -253,12 +255,12 @@ impl Collector {
 }
 
 impl Output {
-    fn check_size(&self) -> Result<()> {
+    fn check_size(&mut self) -> Result<()> {
         if self.bytes.len() > MAX_BUFFERED_BYTES && !self.format.is_streamed() {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "the result is larger than {} MiB", MAX_BUFFERED_BYTES >> 20)
                 .hint("POST /v1/query streams results of any size as ndjson, csv or arrow."));
         }
-        Ok(())
+        Ok(self.memory.grow(self.bytes.len().saturating_sub(self.memory.bytes())).map_err(tarn_txn::Error::from)?)
     }
 
     fn flush_if_full(&mut self) -> Result<()> {

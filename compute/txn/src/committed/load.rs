@@ -31,7 +31,8 @@ impl Committed {
             pages.containing(key).is_none().then(|| pages.gap_at(key, Span::of(id)))
         };
         let misses_per_load = if self.cache.is_full() { MISSES_PER_LOAD_WHEN_FULL } else { MISSES_PER_LOAD };
-        let is_due = storage.read().misses.fetch_add(1, Ordering::Relaxed).is_multiple_of(misses_per_load);
+        // Never the first, which a client may be waiting for while the database wakes.
+        let is_due = storage.read().misses.fetch_add(1, Ordering::Relaxed) % misses_per_load == 1;
         if let Some(mut gap) = gap.filter(|_| is_due) {
             let mut aligned = Key::from_slice(key);
             if let [.., last] = &mut aligned[key::PREFIX_BYTES..] {

@@ -22,7 +22,7 @@ use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 use tarn_format::{Item, Lsn, Record, StorageId, key};
 
-pub(crate) use pages::PageCache;
+pub(crate) use pages::{PageCache, PageCaches};
 pub(crate) use read::{CommittedScan, DeltaScan};
 
 use self::pages::{Page, Pages};
@@ -32,11 +32,13 @@ use crate::span::{Key, Span};
 
 /// What one version costs beyond its key and value.
 const VERSION_OVERHEAD_BYTES: usize = 128;
+/// Bounds how long readers of a storage wait for a commit.
+const KEYS_PER_INSTALL: usize = 128;
 
 pub(crate) struct Committed {
     storages: RwLock<HashMap<StorageId, Arc<Storage>>>,
     retired: Mutex<Vec<(Lsn, StorageId)>>,
-    cache: Arc<PageCache>,
+    pub cache: Arc<PageCache>,
     delta_bytes: AtomicUsize,
 }
 
@@ -82,7 +84,8 @@ impl Committed {
     }
 
     /// Adds a record's versions, which no snapshot shows yet. `runs` are the ones it names, in its order.
-    pub fn install(&self, lsn: Lsn, record: &Record, runs: impl Iterator<Item = Arc<OpenRun>>) {
+    /// It calls `pause` now and then, while it holds no lock.
+    pub fn install(&self, lsn: Lsn, record: &Record, runs: impl Iterator<Item = Arc<OpenRun>>, pause: fn()) {
         for run in runs {
             run.mark_logged();
             self.with_storage(key::storage(&run.span.start), |storage| {
@@ -107,7 +110,8 @@ impl Committed {
             self.with_storage(id, |storage| {
                 let mut layers = storage.write();
                 layers.last_written = lsn;
-                while let Some((key, value)) = writes.next_if(|(key, _)| key::storage(key) == id) {
+                let own = std::iter::from_fn(|| writes.next_if(|(key, _)| key::storage(key) == id));
+                for (key, value) in own.take(KEYS_PER_INSTALL) {
                     let version = Version { lsn, value: value.map(|value| record.bytes().slice_ref(value)) };
                     added_bytes += version.size_bytes(key);
                     if value.is_some() {
@@ -116,6 +120,7 @@ impl Committed {
                     layers.versions.entry(Key::from_slice(key)).or_default().push(version);
                 }
             });
+            pause();
         }
         self.delta_bytes.fetch_add(added_bytes, Ordering::Relaxed);
     }

@@ -1,17 +1,21 @@
 //! The row cache: pages that each hold *all* the base's keys in a span.
 //!
 //! Unlike single rows, a page also answers scans and shows that a key is absent. One budget covers every database
-//! of the node, and a clock sweep evicts the pages that have not been read since it last passed.
+//! of the node. Whichever tenant is furthest over its share makes room, by a clock sweep of its own that evicts the
+//! pages that have not been read since it last passed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use bytes::Bytes;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tarn_format::run::{Block, BlockBuilder};
-use tarn_format::{Direction, Lsn};
+use tarn_format::{Direction, Lsn, TenantId};
+use tarn_platform::fair::Holding;
 
 use super::{Storage, Version};
 use crate::span::{Key, Span};
@@ -91,6 +95,7 @@ impl Pages {
     }
 
     pub fn containing(&self, key: &[u8]) -> Option<&Page> {
+        self.cache.holding.note_use();
         self.cached_containing(key).map(Cached::read)
     }
 
@@ -104,6 +109,7 @@ impl Pages {
         match direction {
             Direction::Forward => self.containing(&span.start),
             Direction::Backward => {
+                self.cache.holding.note_use();
                 self.last_before(&span.end).filter(|last| span.end <= last.page.span.end).map(Cached::read)
             }
         }
@@ -132,7 +138,7 @@ impl Pages {
     }
 
     fn insert(&mut self, page: Page, was_read: bool) {
-        self.cache.used_bytes.fetch_add(page.size_bytes(), Ordering::Relaxed);
+        self.cache.take(&page);
         let cached = Cached { page, was_read: AtomicBool::new(was_read) };
         if let Some(replaced) = self.by_start.insert(cached.page.span.start.clone(), cached) {
             self.cache.give_back(&replaced.page);
@@ -200,25 +206,53 @@ impl Cached {
     }
 }
 
-pub(crate) struct PageCache {
+/// The node's budget for pages.
+pub(crate) struct PageCaches {
     budget_bytes: usize,
     used_bytes: AtomicUsize,
-    /// The storages, in the order in which the sweep visits them.
-    ring: Mutex<VecDeque<Weak<Storage>>>,
+    tenants: Mutex<HashMap<TenantId, Weak<PageCache>>>,
 }
 
-impl PageCache {
-    pub fn new(budget_bytes: usize) -> Self {
-        Self { budget_bytes, used_bytes: AtomicUsize::new(0), ring: Mutex::default() }
+impl PageCaches {
+    pub fn new(budget_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { budget_bytes, used_bytes: AtomicUsize::new(0), tenants: Mutex::default() })
     }
 
     pub fn used_bytes(&self) -> usize {
         self.used_bytes.load(Ordering::Relaxed)
     }
 
+    pub fn of(self: &Arc<Self>, tenant: TenantId) -> Arc<PageCache> {
+        let mut tenants = self.tenants.lock();
+        if tenants.len() == tenants.capacity() {
+            tenants.retain(|_, cache| cache.strong_count() > 0);
+        }
+        tenants.get(&tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let cache = Arc::new(PageCache { node: self.clone(), holding: Holding::default(), ring: Mutex::default() });
+            tenants.insert(tenant, Arc::downgrade(&cache));
+            cache
+        })
+    }
+
+    /// Whoever must make room.
+    fn giver(&self) -> Option<Arc<PageCache>> {
+        let now = Instant::now();
+        self.tenants.lock().values().filter_map(Weak::upgrade).max_by_key(|cache| cache.holding.excess(now))
+    }
+}
+
+/// One tenant's part of it.
+pub(crate) struct PageCache {
+    node: Arc<PageCaches>,
+    pub holding: Holding,
+    /// The storages, in the order in which the sweep visits them.
+    ring: Mutex<VecDeque<Weak<Storage>>>,
+}
+
+impl PageCache {
     /// Whether a new page is likely to push out another.
     pub(super) fn is_full(&self) -> bool {
-        self.used_bytes() >= self.budget_bytes / 8 * 7
+        self.node.used_bytes() >= self.node.budget_bytes / 8 * 7
     }
 
     pub(super) fn register(&self, storage: &Arc<Storage>) {
@@ -233,17 +267,56 @@ impl PageCache {
 
     /// Evicts down to the budget. The caller holds no storage's lock.
     pub(super) fn evict(&self) {
-        while self.used_bytes() > self.budget_bytes {
-            let Some(weak) = self.ring.lock().pop_front() else { return };
+        while self.node.used_bytes() > self.node.budget_bytes
+            && let Some(giver) = self.node.giver()
+        {
+            let Some(weak) = giver.ring.lock().pop_front() else { return };
             match weak.upgrade().map(|storage| storage.write().pages.sweep()) {
-                Some(true) => self.ring.lock().push_back(weak),
-                Some(false) => self.ring.lock().push_front(weak),
+                Some(true) => giver.ring.lock().push_back(weak),
+                Some(false) => giver.ring.lock().push_front(weak),
                 None => {}
             }
         }
     }
 
+    fn take(&self, page: &Page) {
+        self.node.used_bytes.fetch_add(page.size_bytes(), Ordering::Relaxed);
+        self.holding.size.fetch_add(page.size_bytes(), Ordering::Relaxed);
+    }
+
     fn give_back(&self, page: &Page) {
-        self.used_bytes.fetch_sub(page.size_bytes(), Ordering::Relaxed);
+        self.node.used_bytes.fetch_sub(page.size_bytes(), Ordering::Relaxed);
+        self.holding.size.fetch_sub(page.size_bytes(), Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tarn_format::{RowId, StorageId, key};
+    use tarn_platform::fair::Priority;
+
+    use super::*;
+    use crate::committed::Committed;
+
+    /// Caches pages of about 1 kB, and returns how many bytes the tenant then holds.
+    fn scan(committed: &Committed, pages: u64) -> usize {
+        for row in (0..pages).map(|number| key::row(StorageId::FIRST_USER, RowId(number))) {
+            let page = Page::build(Span::through(&row, &row), Lsn(0), &[(&row, &[0; 660])]);
+            committed.with_storage(StorageId::FIRST_USER, |storage| storage.write().pages.insert_all(&page));
+            committed.cache.evict();
+        }
+        committed.cache.holding.size.load(Ordering::Relaxed)
+    }
+
+    #[test]
+    fn a_scan_leaves_another_tenant_its_share() {
+        for (priority, due_tenths) in [(Priority::Critical, 8), (Priority::Standard, 5), (Priority::Bulk, 2)] {
+            let caches = PageCaches::new(10_000_000);
+            let [owner, scanner] = [1, 2].map(|tenant| Committed::new(caches.of(TenantId(tenant))));
+            owner.cache.holding.set_priority(priority);
+            assert!(scan(&owner, 12_000) > 9_800_000, "alone, it has the whole cache");
+            scan(&scanner, 30_000);
+            assert!(scan(&owner, 0).abs_diff(due_tenths * 1_000_000) < 200_000, "{priority:?}");
+        }
     }
 }

@@ -15,6 +15,8 @@ const BUDGETS_BEFORE_WAITING: usize = 8;
 const KEYS_BETWEEN_ESCALATIONS: usize = 1024;
 const MAX_ADVISORY_LOCKS: usize = 1 << 20;
 const RETAINED_ENTRIES: usize = 256;
+/// Between so many, the core may do other work.
+const LOCKS_PER_RELEASE: usize = 512;
 
 pub(crate) struct Locker {
     table: Arc<LockTable>,
@@ -146,7 +148,13 @@ impl Locker {
             bypassed.for_each(drop);
             drop(weak);
             let request = |mode| Request { pid: self.pid, mode, scope: LockScope::Transaction };
-            self.table.release(self.held.drain(mark..).map(|(target, mode)| (target, request(mode))));
+            while self.held.len() > mark {
+                let step = self.held.drain(mark.max(self.held.len().saturating_sub(LOCKS_PER_RELEASE))..);
+                self.table.release(step.map(|(target, mode)| (target, request(mode))));
+                if self.held.len() > mark {
+                    tarn_platform::fiber::pause_briefly();
+                }
+            }
         }
         if mark == 0 {
             self.objects.clear();

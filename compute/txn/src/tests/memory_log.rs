@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Direction, Epoch, Generation, Item, KeyRange, Lsn, Publication, Record, key};
+use tarn_platform::fair::Share;
 use tarn_platform::log::{Append, Claim, Lease, Lineage, LogError, StreamStatus};
 use tarn_platform::run::Run;
 use tarn_platform::{Base, BaseScan, Bases, Bucket, BucketError, Clock, Log};
@@ -119,6 +120,7 @@ impl Log for MemoryLog {
             self.fold(record, &mut map).await;
         }
         let publication = Some(Publication {
+            unmerged_from: None,
             database,
             generation: Generation(bases.len() as u64),
             lsn: Lsn(records.len() as u64),
@@ -139,7 +141,7 @@ impl Log for MemoryLog {
 
 #[async_trait]
 impl Bases for MemoryLog {
-    async fn open(&self, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
+    async fn open_for(&self, _: Share, publication: &Publication) -> Result<Arc<dyn Base>, BucketError> {
         Ok(self.bases.lock().await[publication.generation.0 as usize].clone())
     }
 }

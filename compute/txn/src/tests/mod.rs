@@ -35,7 +35,7 @@ impl Node {
     fn open(&self) -> Arc<Database> {
         let notifications = self.notifications.clone();
         let listener = move |notification| notifications.lock().unwrap().push(notification);
-        Database::open(&self.environment, memory_log::DATABASE, listener).unwrap()
+        Database::open(&self.environment, memory_log::DATABASE, Default::default(), listener).unwrap()
     }
 }
 
@@ -188,4 +188,28 @@ fn a_commit_that_the_log_does_not_confirm_is_never_shown() {
     assert_eq!(database.lsn(), shown);
     assert!(matches!(begin(&database, 2, Isolation::ReadCommitted).view(), Err(Error::Closed(_))));
     assert_eq!(commit(&node.open(), |reader| reader.get_latest(&row(1)).unwrap().unwrap()), &b"old"[..]);
+}
+
+#[test]
+fn a_large_commit_lets_its_core_go_on_and_the_next_commit_waits_for_it() {
+    let node = Node::new(Limits::default());
+    let database = node.open();
+    let (row, before) = (table_with_rows(&database, 1), database.lsn());
+    let (large, small, delta_bytes) = (database.clone(), database.clone(), database.delta_bytes());
+    let large = fiber::run(Arc::default(), move || {
+        commit(&large, |transaction| (2..50_000).for_each(|number| transaction.put(&row(number), b"new").unwrap()));
+    });
+    let small = fiber::run(Arc::default(), move || {
+        while small.committed.last_written(key::storage(&row(1))) == before {
+            fiber::pause_now();
+        }
+        assert_eq!((small.delta_bytes(), small.lsn()), (delta_bytes, before), "it is half installed");
+        let transaction = begin(&small, 1, Isolation::ReadCommitted);
+        assert_eq!(transaction.get_latest(&row(2)).unwrap(), None);
+        transaction.put(&row(1), b"new").unwrap();
+        assert_eq!(transaction.commit().unwrap(), Some(before.next().next()));
+        assert!(commit(&small, |transaction| transaction.get_latest(&row(49_999)).unwrap().is_some()));
+    });
+    let core = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    core.block_on(futures::future::try_join(large.unwrap(), small.unwrap())).unwrap();
 }

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use smallvec::SmallVec;
 use tarn_format::Direction;
 use tarn_format::run::Write;
+use tarn_platform::fiber;
 
 use crate::span::{Batch, Rank, Span, step};
 
@@ -123,6 +124,7 @@ impl MemoryTable {
                 self.leaves.remove(leaf);
             }
             self.entries.pop();
+            fiber::pause();
             self.bytes.truncate(key_at);
         }
         before - self.size_bytes()

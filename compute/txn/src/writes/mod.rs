@@ -13,6 +13,7 @@ use hashbrown::HashMap;
 use tarn_format::run::{RunBuilder, Write};
 use tarn_format::{Item, RecordBuilder, RowId, StorageId, key};
 use tarn_platform::fiber;
+use tarn_platform::memory::Reservation;
 
 pub(crate) use memory::{MemoryScan, MemoryTable};
 pub(crate) use reads::ReadSet;
@@ -27,12 +28,17 @@ use crate::{Database, Error, MAX_KEY_BYTES, Result, is_temporary};
 const MAX_VALUE_BYTES: usize = 1 << 30;
 /// A commit spills down to this fraction of the budget, which bounds the time it spends in the critical section.
 const INLINE_SHARE: usize = 4;
+/// While memory is short, writes spill from this size. Once it has run out, they do from the smaller.
+const CROWDED_SPILL_BYTES: usize = 2 << 20;
+const LEAST_SPILL_BYTES: usize = 128 << 10;
 
 #[derive(Default)]
 pub(crate) struct WriteSet {
     storages: HashMap<StorageId, StorageWrites>,
     spillable_bytes: usize,
     temporary_bytes: usize,
+    /// For both of those.
+    memory: Reservation,
 }
 
 #[derive(Default)]
@@ -85,11 +91,24 @@ impl WriteSet {
             self.temporary_bytes += added_bytes;
         } else if can_spill(storage) {
             self.spillable_bytes += added_bytes;
-            if self.spillable_bytes > limits.write_set_bytes {
-                self.spill_down_to(limits.write_set_bytes / 2, &session.database)?;
-            }
+        } else {
+            return Ok(());
         }
-        Ok(())
+        match self.memory.grow(added_bytes) {
+            Err(_) if self.spillable_bytes >= LEAST_SPILL_BYTES => self.spill_down_to(0, &session.database),
+            Err(refusal) => Err(refusal.into()),
+            Ok(()) if self.spillable_bytes > limits.write_set_bytes => {
+                self.spill_down_to(limits.write_set_bytes / 2, &session.database)
+            }
+            Ok(()) if self.memory.should_spill() && self.spillable_bytes >= CROWDED_SPILL_BYTES => {
+                self.spill_down_to(CROWDED_SPILL_BYTES / 2, &session.database)
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    fn settle_memory(&mut self) {
+        self.memory.settle_at(self.spillable_bytes + self.temporary_bytes);
     }
 
     /// The newest write of `key` from before command `limit`.
@@ -166,6 +185,7 @@ impl WriteSet {
                 *own.commands.start() < own.void_from
             });
         }
+        self.settle_memory();
     }
 
     /// Puts the writes in the form in which they are logged: nothing retired, nothing rolled back, little in memory.
@@ -194,6 +214,7 @@ impl WriteSet {
                 record.push(Item::Run(own.run.id()));
             }
             for Write { key, value, .. } in writes.memory.borrow().newest_writes() {
+                fiber::pause();
                 record.push(value.map_or(Item::Delete { key }, |value| Item::Put { key, value }));
             }
         }
@@ -214,6 +235,7 @@ impl WriteSet {
             self.spillable_bytes -= memory.size_bytes();
             drop(memory);
             writes.memory = Rc::default();
+            self.settle_memory();
         }
         Ok(())
     }

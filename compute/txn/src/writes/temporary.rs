@@ -7,6 +7,8 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 use tarn_format::run::Write;
 use tarn_format::{RowId, StorageId, key};
+use tarn_platform::fiber;
+use tarn_platform::memory::Reservation;
 
 use super::{MemoryTable, WriteSet};
 use crate::sequence::Sequence;
@@ -17,6 +19,7 @@ pub(crate) struct Temporary {
     storages: HashMap<StorageId, TemporaryStorage>,
     storages_allocated: u64,
     size_bytes: usize,
+    memory: Reservation,
 }
 
 #[derive(Default)]
@@ -62,11 +65,13 @@ impl Temporary {
             let mut table = storage.table.borrow_mut();
             self.size_bytes -= table.size_bytes();
             for write in writes.memory.borrow().newest_writes() {
+                fiber::pause();
                 table.push(Write { command: 0, ..write });
             }
             if table.size_bytes() > 2 * storage.compacted_bytes {
                 let bloated = std::mem::take(&mut *table);
                 for write in bloated.newest_writes().filter(|write| write.value.is_some()) {
+                    fiber::pause();
                     table.push(write);
                 }
                 storage.compacted_bytes = table.size_bytes();
@@ -75,6 +80,9 @@ impl Temporary {
         }
         for storage in retired.iter().filter_map(|id| self.storages.remove(id)) {
             self.size_bytes -= storage.table.borrow().size_bytes();
+        }
+        if self.memory.bytes() != self.size_bytes {
+            self.memory.settle_at(self.size_bytes);
         }
     }
 }

@@ -1,11 +1,12 @@
 //! `ALTER TENANT | DATABASE … SET | RESET QUOTA`, and `SHOW QUOTA`.
 
 use tarn_platform::control::{Change, Limit, Tenant};
-use tarn_types::{ArcStr, Error, Result, Type, Value, oid};
+use tarn_platform::fair::Priority;
+use tarn_types::{ArcStr, Result, Type, Value, oid};
 
 use super::{OwnStatement, Words};
 use crate::session::Session;
-use crate::session::quota::Scope;
+use crate::session::quota::{Owner, Scope};
 
 const BYTE_UNITS: [(&str, u64); 5] = [("", 1), ("kB", 1 << 10), ("MB", 1 << 20), ("GB", 1 << 30), ("TB", 1 << 40)];
 const TIME_UNITS: [(&str, u64); 5] = [("", 1), ("ms", 1), ("s", 1000), ("min", 60_000), ("h", 3_600_000)];
@@ -72,14 +73,15 @@ impl AlterQuota {
         let mut edits = Vec::new();
         for (name, text) in &self.options {
             if name == "priority" {
-                if text.as_ref().is_some_and(|text| text != "standard") {
-                    return Err(Error::unsupported("a priority other than standard"));
+                if !self.is_tenant {
+                    bail!(FEATURE_NOT_SUPPORTED, "a database has its tenant's priority");
                 }
+                edits.push((Limit::Priority, text.as_ref().map(|text| read_priority(text, tenant)).transpose()?));
                 continue;
             }
             let Some(limit) = Limit::ALL.into_iter().find(|limit| limit.name() == name) else {
                 return Err(err!(INVALID_PARAMETER_VALUE, "unrecognized quota \"{name}\"")
-                    .hint(format!("The quotas are {}.", Limit::ALL.map(Limit::name).join(", "))));
+                    .hint(format!("The quotas are {} and priority.", Limit::ALL.map(Limit::name).join(", "))));
             };
             let value = text.as_ref().map(|text| read_amount(limit, text)).transpose()?;
             if let Some((_, most)) = value.zip(tenant.operator_quota.get(limit)).filter(|(value, most)| value > most) {
@@ -91,11 +93,24 @@ impl AlterQuota {
     }
 }
 
+/// Returns its weight.
+fn read_priority(text: &str, tenant: &Tenant) -> Result<u64> {
+    let Some(priority) = Priority::named(text) else {
+        return Err(err!(INVALID_PARAMETER_VALUE, "invalid value for quota \"priority\": \"{text}\"")
+            .hint(format!("The priorities are {}.", Priority::ALL.map(Priority::name).join(", "))));
+    };
+    let highest = tenant.operator_quota.priority();
+    if priority.weight() > highest.weight() {
+        bail!(INSUFFICIENT_PRIVILEGE, "priority cannot be above {}, which the operator has set", highest.name());
+    }
+    Ok(priority.weight())
+}
+
 fn read_amount(limit: Limit, text: &str) -> Result<u64> {
     let units = match limit {
         Limit::Memory | Limit::Storage => &BYTE_UNITS[..],
         Limit::StatementTime => &TIME_UNITS,
-        Limit::Connections | Limit::Rate => &[("", 1)],
+        Limit::Connections | Limit::Rate | Limit::Priority => &[("", 1)],
     };
     let amount = units
         .iter()
@@ -114,7 +129,7 @@ impl OwnStatement for ShowQuota {
     }
 
     fn columns(&self) -> Option<Vec<(ArcStr, Type)>> {
-        let columns = [("scope", oid::TEXT), ("name", oid::TEXT), ("quota", oid::INT8), ("used", oid::INT8)];
+        let columns = [("scope", oid::TEXT), ("name", oid::TEXT), ("quota", oid::INT8), ("used", oid::INT8), ("priority", oid::TEXT)];
         Some(columns.map(|(name, oid)| (name.into(), Type::of(oid))).into())
     }
 
@@ -122,17 +137,25 @@ impl OwnStatement for ShowQuota {
         let (tenant, mut rows) = (session.tenant(), Vec::new());
         let backends = session.node().backends_of(tenant.id);
         let number = |amount: Option<u64>| amount.map_or(Value::Null, |amount| Value::Int(amount as i64));
-        for scope in Scope::both(session.node(), &tenant, tenant.databases.get(&session.database_oid())) {
-            rows.extend(Limit::ALL.map(|limit| {
+        let priority = tenant.share().priority;
+        for scope in Scope::all(session.node(), &tenant, tenant.databases.get(&session.database_oid())) {
+            let is_node = scope.owner == Owner::Node;
+            for limit in Limit::ALL.into_iter().filter(|limit| !is_node || *limit != Limit::Storage) {
                 let quota = scope.quota.get(limit);
                 let used = match limit {
+                    // It would tell of other tenants.
+                    _ if is_node => None,
                     Limit::Connections => Some(backends.iter().filter(|backend| scope.holds(backend)).count() as u64),
                     Limit::Memory => quota.map(|_| scope.memory_bytes() as u64),
                     Limit::Storage => Some(session.stored_bytes(&scope)),
-                    Limit::Rate | Limit::StatementTime => None,
+                    Limit::Rate | Limit::StatementTime | Limit::Priority => None,
                 };
-                vec![scope.kind().into(), limit.name().into(), number(quota), number(used)]
-            }));
+                rows.push(vec![scope.kind().into(), limit.name().into(), number(quota), number(used), Value::Null]);
+            }
+            if matches!(scope.owner, Owner::Tenant(_)) {
+                let (name, weight) = (Limit::Priority.name(), number(Some(priority.weight())));
+                rows.push(vec![scope.kind().into(), name.into(), weight, Value::Null, priority.name().into()]);
+            }
         }
         Ok(rows)
     }

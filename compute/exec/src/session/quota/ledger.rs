@@ -1,4 +1,4 @@
-//! What the sessions of one tenant or database have used, shared between cores.
+//! What the sessions of one node, tenant or database have used, shared between cores.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use tarn_format::TenantId;
 use tarn_platform::memory::Pool;
-use tarn_types::Oid;
+
+use super::Owner;
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// Fewer ledgers than this are not worth tidying.
@@ -38,14 +38,12 @@ impl Ledger {
     }
 }
 
-type Owner = (TenantId, Option<Oid>);
-
 /// They outlast their sessions, so that connecting anew gains no turns.
 #[derive(Default)]
 pub(crate) struct Ledgers(Mutex<HashMap<Owner, Arc<Ledger>>>);
 
 impl Ledgers {
-    pub(super) fn of(&self, tenant: TenantId, database: Option<Oid>, now: Duration) -> Arc<Ledger> {
+    pub(super) fn of(&self, owner: Owner, now: Duration) -> Arc<Ledger> {
         let mut ledgers = self.0.lock();
         if ledgers.len() >= TIDY_FROM && ledgers.len() == ledgers.capacity() {
             ledgers.retain(|_, ledger| {
@@ -53,7 +51,7 @@ impl Ledgers {
                 is_busy || Arc::strong_count(ledger) > 1 || ledger.memory.used_bytes() > 0
             });
         }
-        ledgers.entry((tenant, database)).or_default().clone()
+        ledgers.entry(owner).or_default().clone()
     }
 }
 

@@ -1,6 +1,6 @@
-//! Holds a session to the quotas of its tenant and its database. Both apply, so the tighter one decides.
+//! Holds a session to the quotas of its node, its tenant and its database. All apply, so the tightest decides.
 //!
-//! Quotas are looked up again only when control has changed. Without any, a request pays one atomic load.
+//! Quotas are looked up again only when control has changed.
 
 mod ledger;
 mod memory;
@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tarn_format::TenantId;
 use tarn_platform::control::{Database, Limit, Quota, Tenant};
 use tarn_platform::fiber;
 use tarn_platform::memory::{Allowance, Cap, Exhausted, Reservation};
@@ -23,36 +24,41 @@ pub(super) use self::ledger::Ledgers;
 pub(crate) use self::memory::{exhausted, guard_size};
 use super::{Backend, Node, Session};
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Owner {
+    Node,
+    Tenant(TenantId),
+    Database(TenantId, Oid),
+}
+
 /// A quota, and what it is a quota of.
 pub(super) struct Scope {
-    /// `None` for the whole tenant.
-    pub database: Option<Oid>,
+    pub owner: Owner,
     name: String,
     pub quota: Quota,
     ledger: Arc<Ledger>,
 }
 
 impl Scope {
-    /// The tenant's and then the database's.
-    pub fn both<'a>(node: &'a Node, tenant: &'a Tenant, database: Option<&'a Database>) -> impl Iterator<Item = Self> {
-        Self::listed(tenant, database).map(|(database, name, quota)| Self {
-            database,
+    /// From the outermost in.
+    pub fn all(node: &Node, tenant: &Tenant, database: Option<&Database>) -> Vec<Self> {
+        let outer = [(Owner::Node, "", node.quota), (Owner::Tenant(tenant.id), &*tenant.name, tenant.quota())];
+        let inner = database.map(|database| (Owner::Database(tenant.id, database.oid), &*database.name, database.quota));
+        let scopes = outer.into_iter().chain(inner).map(|(owner, name, quota)| Self {
+            owner,
             name: name.to_owned(),
             quota,
-            ledger: node.ledgers.of(tenant.id, database, node.clock().monotonic()),
-        })
-    }
-
-    fn listed<'a>(
-        tenant: &'a Tenant,
-        database: Option<&'a Database>,
-    ) -> impl Iterator<Item = (Option<Oid>, &'a str, Quota)> + Clone {
-        let inner = database.map(|database| (Some(database.oid), database.name.as_str(), database.quota));
-        std::iter::once((None, tenant.name.as_str(), tenant.quota())).chain(inner)
+            ledger: node.ledgers.of(owner, node.clock().monotonic()),
+        });
+        scopes.collect()
     }
 
     pub fn kind(&self) -> &'static str {
-        if self.database.is_some() { "database" } else { "tenant" }
+        match self.owner {
+            Owner::Node => "node",
+            Owner::Tenant(_) => "tenant",
+            Owner::Database(..) => "database",
+        }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -60,7 +66,8 @@ impl Scope {
     }
 
     pub fn holds(&self, backend: &Backend) -> bool {
-        !backend.is_worker && self.database.is_none_or(|oid| oid == backend.database_oid)
+        let owners = [Owner::Node, Owner::Tenant(backend.tenant), Owner::Database(backend.tenant, backend.database_oid)];
+        !backend.is_worker && owners.contains(&self.owner)
     }
 
     #[cold]
@@ -71,6 +78,7 @@ impl Scope {
             Limit::Memory => (sqlstate::OUT_OF_MEMORY, "out of memory"),
             Limit::Storage => (sqlstate::DISK_FULL, "out of storage"),
             Limit::StatementTime => (sqlstate::QUERY_CANCELED, "canceling statement that ran too long"),
+            Limit::Priority => unreachable!("a priority refuses nothing"),
         };
         let value = self.quota.get(limit).unwrap_or_default();
         Error::new(state, format!("{what}: {self} has the quota {} = {value}", limit.name()))
@@ -79,7 +87,10 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} \"{}\"", self.kind(), self.name)
+        match self.owner {
+            Owner::Node => write!(formatter, "this node"),
+            _ => write!(formatter, "{} \"{}\"", self.kind(), self.name),
+        }
     }
 }
 
@@ -92,8 +103,10 @@ struct Limits {
 impl Limits {
     /// `None` if no limit is set.
     fn find(node: &Node, tenant: &Tenant, database: Option<&Database>) -> Option<Self> {
-        Scope::listed(tenant, database).find(|(.., quota)| !quota.is_empty())?;
-        let scopes: Vec<_> = Scope::both(node, tenant, database).collect();
+        let mut scopes = Scope::all(node, tenant, database);
+        scopes.retain(|scope| !scope.quota.is_empty());
+        // A tenant that has met its own limit hears of that one, and takes no turn from the node.
+        scopes.reverse();
         let caps = scopes.iter().filter_map(|scope| {
             Some(Cap {
                 max_bytes: scope.quota.get(Limit::Memory)? as usize,
@@ -101,7 +114,8 @@ impl Limits {
                 refusal: Exhausted(scope.refusal(Limit::Memory).message.as_str().into()),
             })
         });
-        Some(Self { allowance: Arc::new(Allowance(caps.collect())), scopes })
+        let allowance = Arc::new(Allowance(caps.collect()));
+        (!scopes.is_empty()).then_some(Self { scopes, allowance })
     }
 
     fn on(&self, limit: Limit) -> impl Iterator<Item = (&Scope, u64)> {
@@ -113,7 +127,7 @@ impl Limits {
     }
 }
 
-/// `others` are the tenant's sessions. A superuser is refused too.
+/// `others` are the node's sessions. A superuser is refused too.
 pub(super) fn check_connections<'a>(
     node: &Node,
     tenant: &Tenant,
@@ -148,6 +162,7 @@ impl Session {
     /// Puts the current quotas in force for the statement that starts, and returns how long it may take.
     #[inline]
     pub(super) fn govern(&self) -> Option<Duration> {
+        fiber::pause_now();
         let version = Some(self.node.control().version());
         if self.governor.version.replace(version) != version {
             self.read_limits();
@@ -165,6 +180,8 @@ impl Session {
     #[cold]
     fn read_limits(&self) {
         let tenant = self.node.control().tenant(self.tenant_id()).unwrap_or_default();
+        self.backend.interrupt.share.set(tenant.share());
+        self.backend.database.set_priority(tenant.share().priority);
         let limits = Limits::find(&self.node, &tenant, tenant.databases.get(&self.database_oid()));
         self.governor.limits.replace(limits.map(Rc::new));
         self.governor.deadline.set(None);

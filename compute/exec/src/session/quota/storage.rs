@@ -4,17 +4,23 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
+use tarn_format::DatabaseId;
 use tarn_platform::control::Limit;
+use tarn_platform::fiber;
 use tarn_sql::catalog::Relation;
 use tarn_types::Result;
 
-use super::Scope;
+use super::{Owner, Scope};
+use crate::context::interrupted;
 use crate::session::Session;
 
 /// A transaction is checked at its first write, and each time that it has written this much more.
 const STEP_BYTES: u64 = 64 << 10;
 /// A tenant may have thousands of databases to add up.
 const MEASURE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a write waits for deleted rows to give up their room.
+const MERGE_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Session {
     /// Comes before a row or an index entry is written.
@@ -61,18 +67,43 @@ impl Session {
             if bytes <= max_bytes {
                 self.database.database.checkpoint()?;
             }
-            if !fits(Duration::ZERO) {
+            if fits(Duration::ZERO) {
+                continue;
+            }
+            let is_merged = bytes > max_bytes || self.reclaim_storage(scope)?;
+            if !is_merged {
+                return Err(scope.refusal(Limit::Storage).hint("The room of deleted rows is being freed. Try again soon."));
+            } else if !fits(Duration::ZERO) {
                 return Err(scope.refusal(Limit::Storage).hint("Reading, DELETE, TRUNCATE and DROP still work."));
             }
         }
         Ok(())
     }
 
+    /// Frees the room of all that the scope's databases have deleted. False if that goes on after it has returned.
+    fn reclaim_storage(&self, scope: &Scope) -> Result<bool> {
+        let reclaim = async |id| {
+            if let Some(open) = self.node.find_database(id) {
+                open.database.fold().await?;
+            }
+            self.node.environment.merge_deletions(id).await
+        };
+        // One that fails, as a dropped one does, frees nothing.
+        let all = tokio::time::timeout(MERGE_PATIENCE, join_all(self.databases_in(scope).into_iter().map(reclaim)));
+        Ok(fiber::wait_interruptibly(all).map_err(interrupted)?.is_ok())
+    }
+
     pub(in crate::session) fn stored_bytes(&self, scope: &Scope) -> u64 {
+        self.databases_in(scope).into_iter().map(|id| self.node.stored_bytes(id)).sum()
+    }
+
+    /// A node has no quota of storage.
+    fn databases_in(&self, scope: &Scope) -> Vec<DatabaseId> {
         let tenant = self.node.control().tenant(self.tenant_id()).unwrap_or_default();
-        match scope.database {
-            Some(oid) => tenant.databases.get(&oid).map_or(0, |database| self.node.stored_bytes(database.id)),
-            None => tenant.databases.values().map(|database| self.node.stored_bytes(database.id)).sum(),
+        match scope.owner {
+            Owner::Node => Vec::new(),
+            Owner::Tenant(_) => tenant.databases.values().map(|database| database.id).collect(),
+            Owner::Database(_, oid) => tenant.databases.get(&oid).map(|database| database.id).into_iter().collect(),
         }
     }
 }

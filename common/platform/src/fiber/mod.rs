@@ -6,6 +6,9 @@
 //!
 //! Code on a fiber keeps three rules: it holds no mutex or `RefCell` borrow across a wait, long loops call [`check`],
 //! and unbounded recursion calls [`check_stack`]. A fiber is stopped through its [`Interrupt`], never by dropping it.
+//! The fibers of a thread take [`turns`] by tenant.
+
+mod turns;
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -22,6 +25,8 @@ use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use futures::task::AtomicWaker;
 
+use self::turns::{SLICE, Stop, Turns};
+use crate::fair::ShareCell;
 use crate::memory::Allowance;
 
 /// Address space of one stack. Only the pages that get touched cost memory.
@@ -33,14 +38,18 @@ const SHALLOW_STACK_BYTES: usize = 256 << 10;
 /// What a plain thread is assumed to have left when it first asks.
 const THREAD_STACK_BYTES: usize = 1 << 20;
 const POOLED_STACKS: usize = 64;
+/// [`check`] looks at the clock after this many calls at first, and then so that its looks are about this far apart.
+const FIRST_CALLS_PER_CHECK: u32 = 4;
 const CALLS_PER_CHECK: u32 = 64;
-const TIME_SLICE: Duration = Duration::from_millis(1);
+const TIME_PER_CHECK: Duration = Duration::from_micros(100);
+const CALLS_PER_PAUSE: u32 = 256;
 
 thread_local! {
     static CURRENT: Cell<*const Frame> = const { Cell::new(ptr::null()) };
     /// Addresses below this take the slow path of [`check_stack`].
     static STACK_MARK: Cell<usize> = const { Cell::new(usize::MAX) };
     static CALLS_LEFT: Cell<u32> = const { Cell::new(CALLS_PER_CHECK) };
+    static PAUSES_LEFT: Cell<u32> = const { Cell::new(CALLS_PER_PAUSE) };
     static POOL: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -53,29 +62,42 @@ pub fn run<T: 'static>(interrupt: Arc<Interrupt>, body: impl FnOnce() -> T + 'st
         None => DefaultStack::new(STACK_BYTES)?,
     };
     let stack_base = stack.base().get();
-    let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder<*const Waker, ()>, waker| {
+    let owner = interrupt.clone();
+    let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder<Resumption, Stop>, resumption: Resumption| {
         let frame = Frame {
             yielder,
-            waker: Cell::new(waker),
+            resumption: Cell::new(resumption),
             interrupt,
             deadline: Cell::new(None),
             allowance: RefCell::new(None),
-            slice_start: Cell::new(None),
+            looked_at: Cell::new(resumption.at),
+            calls_per_check: Cell::new(FIRST_CALLS_PER_CHECK),
+            is_polling: Cell::new(false),
             stack_base,
             went_deep: Cell::new(false),
         };
         frame.enter();
+        CALLS_LEFT.set(FIRST_CALLS_PER_CHECK);
         (catch(body), frame.went_deep.get())
     });
-    Ok(Fiber { coroutine: Some(coroutine) })
+    Ok(Fiber { coroutine: Some(coroutine), interrupt: owner, turns: Turns::default() })
 }
 
 /// The body's outcome, and whether its stack grew.
 type Finished<T> = (Result<T, Panic>, bool);
 
+#[derive(Clone, Copy)]
+struct Resumption {
+    /// Of the poll that resumed the fiber.
+    waker: *const Waker,
+    at: Instant,
+}
+
 /// The future that [`run`] returns.
 pub struct Fiber<T: 'static> {
-    coroutine: Option<Coroutine<*const Waker, (), Finished<T>>>,
+    coroutine: Option<Coroutine<Resumption, Stop, Finished<T>>>,
+    interrupt: Arc<Interrupt>,
+    turns: Turns,
 }
 
 impl<T> Unpin for Fiber<T> {}
@@ -84,11 +106,20 @@ impl<T> Future for Fiber<T> {
     type Output = Result<T, Panic>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let (share, waker) = (self.interrupt.share.get(), context.waker());
+        if !self.turns.begin(share, waker) {
+            return Poll::Pending;
+        }
         let mut coroutine = self.coroutine.take().expect("a finished fiber is not polled");
         let outer = (CURRENT.get(), STACK_MARK.get());
-        let step = coroutine.resume(context.waker());
+        let at = Instant::now();
+        let step = coroutine.resume(Resumption { waker, at });
         CURRENT.set(outer.0);
         STACK_MARK.set(outer.1);
+        let stop = if let CoroutineResult::Yield(stop) = step { stop } else { Stop::Waits };
+        // A login learns its tenant as it runs.
+        let share = self.interrupt.share.get();
+        self.turns.end(share, waker, at.elapsed(), stop);
         let CoroutineResult::Return((outcome, went_deep)) = step else {
             self.coroutine = Some(coroutine);
             return Poll::Pending;
@@ -125,15 +156,26 @@ pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Panic> {
 
 /// The state of a running fiber. It lives at the bottom of that fiber's stack.
 struct Frame {
-    yielder: *const Yielder<*const Waker, ()>,
-    /// The waker of the poll that resumed the fiber; replaced at every resumption.
-    waker: Cell<*const Waker>,
+    yielder: *const Yielder<Resumption, Stop>,
+    resumption: Cell<Resumption>,
     interrupt: Arc<Interrupt>,
     deadline: Cell<Option<Instant>>,
     allowance: RefCell<Option<Arc<Allowance>>>,
-    slice_start: Cell<Option<Instant>>,
+    looked_at: Cell<Instant>,
+    calls_per_check: Cell<u32>,
+    /// A future holds the waker, which a suspension would leave dangling.
+    is_polling: Cell<bool>,
     stack_base: usize,
     went_deep: Cell<bool>,
+}
+
+/// Puts a flag back, also after a panic.
+struct Restore<'a>(&'a Cell<bool>, bool);
+
+impl Drop for Restore<'_> {
+    fn drop(&mut self) {
+        self.0.set(self.1);
+    }
 }
 
 impl Frame {
@@ -145,10 +187,9 @@ impl Frame {
     fn enter(&self) {
         CURRENT.set(self);
         STACK_MARK.set(self.stack_base - if self.went_deep.get() { USABLE_STACK_BYTES } else { SHALLOW_STACK_BYTES });
-        self.slice_start.set(None);
     }
 
-    fn yielder(&self) -> &Yielder<*const Waker, ()> {
+    fn yielder(&self) -> &Yielder<Resumption, Stop> {
         // SAFETY: the yielder outlives the coroutine's body, which owns this frame.
         unsafe { &*self.yielder }
     }
@@ -156,12 +197,28 @@ impl Frame {
     fn wait<F: Future>(&self, mut future: Pin<&mut F>) -> F::Output {
         loop {
             // SAFETY: the waker belongs to the `poll` that resumed us, which does not return before we suspend.
-            let waker = unsafe { &*self.waker.get() };
-            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
+            let waker = unsafe { &*self.resumption.get().waker };
+            let polling = Restore(&self.is_polling, self.is_polling.replace(true));
+            let progress = future.as_mut().poll(&mut Context::from_waker(waker));
+            drop(polling);
+            if let Poll::Ready(output) = progress {
                 return output;
             }
-            self.waker.set(self.yielder().suspend(()));
-            self.enter();
+            self.suspend(Stop::Waits);
+        }
+    }
+
+    fn suspend(&self, stop: Stop) {
+        self.resumption.set(self.yielder().suspend(stop));
+        self.enter();
+        self.looked_at.set(self.resumption.get().at);
+        CALLS_LEFT.set(self.calls_per_check.get() - 1);
+    }
+
+    /// Not during a panic, which the thread's other fibers would take for their own.
+    fn end_slice_if_over(&self, now: Instant, stop: Stop) {
+        if now - self.resumption.get().at >= SLICE && !self.is_polling.get() && !std::thread::panicking() {
+            self.suspend(stop);
         }
     }
 }
@@ -243,7 +300,7 @@ pub fn sleep(duration: Duration) -> Result<(), Interrupted> {
     wait_interruptibly(tokio::time::sleep(duration))
 }
 
-/// Call once per step of any long loop: notices interrupts, and lets the core's other work run every millisecond.
+/// Call once per step of any long loop: notices interrupts, and lets the core's other work run between slices.
 #[inline]
 pub fn check() -> Result<(), Interrupted> {
     match CALLS_LEFT.get() {
@@ -262,11 +319,11 @@ pub fn check_now() -> Result<(), Interrupted> {
     Frame::with(|frame| {
         let Some(frame) = frame else { return Ok(()) };
         let now = Instant::now();
-        match frame.slice_start.get() {
-            None => frame.slice_start.set(Some(now)),
-            Some(start) if now - start >= TIME_SLICE => frame.wait(pin!(tokio::task::yield_now())),
-            Some(_) => {}
-        }
+        let (calls, is_slow) = (frame.calls_per_check.get(), now - frame.looked_at.replace(now) > TIME_PER_CHECK);
+        let calls = if is_slow { calls.div_ceil(4) } else { CALLS_PER_CHECK.min(2 * calls) };
+        frame.calls_per_check.set(calls);
+        CALLS_LEFT.set(calls - 1);
+        frame.end_slice_if_over(now, Stop::SliceIsOver);
         frame.interrupt.take()?;
         if frame.deadline.get().is_some_and(|deadline| now >= deadline) {
             frame.deadline.set(None);
@@ -274,6 +331,32 @@ pub fn check_now() -> Result<(), Interrupted> {
         }
         Ok(())
     })
+}
+
+/// [`check`] for quick steps that cannot fail, such as a sort's comparisons or a drop: it only lets others run.
+#[inline]
+pub fn pause() {
+    match PAUSES_LEFT.get() {
+        0 => pause_now(),
+        left => PAUSES_LEFT.set(left - 1),
+    }
+}
+
+/// [`pause`] for slow steps: looks at the clock every time.
+#[inline(never)]
+pub fn pause_now() {
+    PAUSES_LEFT.set(CALLS_PER_PAUSE);
+    Frame::with(|frame| frame.map(|frame| frame.end_slice_if_over(Instant::now(), Stop::SliceIsOver)));
+}
+
+/// [`pause_now`] for work that the tenant's other statements wait for, and which therefore goes on before them.
+pub fn pause_briefly() {
+    Frame::with(|frame| frame.map(|frame| frame.end_slice_if_over(Instant::now(), Stop::HoldsOthersUp)));
+}
+
+/// Drops many things without holding up the core.
+pub fn drop_each<T>(items: impl IntoIterator<Item = T>) {
+    items.into_iter().for_each(|_| pause());
 }
 
 /// Sets when the current fiber's statement runs out of time.
@@ -360,6 +443,8 @@ impl Interrupted {
 /// Stops a session's fiber from any thread. A cancel is reported once; the end of a session is reported for ever.
 #[derive(Debug, Default)]
 pub struct Interrupt {
+    /// Whose turns the session takes.
+    pub share: ShareCell,
     flags: AtomicU8,
     lock_timeout_ms: AtomicU64,
     waker: AtomicWaker,
