@@ -4,24 +4,27 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
 /// Locked for as long as it lives. The kernel lets go when the process dies, however it dies.
+#[derive(Clone)]
 pub struct DataFolder {
     root: PathBuf,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
 /// A value from the environment, or else from an owner-only file in the folder.
 #[derive(Clone, Copy)]
 pub struct Secret {
-    variable: &'static str,
+    pub variable: &'static str,
     file: &'static str,
 }
 
 pub const ADMIN_PASSWORD: Secret = Secret { variable: "TARN_ADMIN_PASSWORD", file: "admin-password" };
 pub const ADMIN_TOKEN: Secret = Secret { variable: "TARN_ADMIN_TOKEN", file: "admin-token" };
+pub const CLUSTER_SECRET: Secret = Secret { variable: "TARN_CLUSTER_SECRET", file: "cluster-secret" };
 
 impl Secret {
     pub fn given(self) -> Result<Option<String>> {
@@ -41,7 +44,7 @@ impl DataFolder {
         };
         let lock = open().with_context(|| format!("--data {} is not a usable folder", root.display()))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { root: root.to_owned(), _lock: lock }),
+            Ok(()) => Ok(Self { root: root.to_owned(), _lock: Arc::new(lock) }),
             Err(TryLockError::WouldBlock) => bail!("--data {} is in use by another tarn process", root.display()),
             Err(TryLockError::Error(error)) => {
                 Err(error).with_context(|| format!("cannot lock --data {}", root.display()))

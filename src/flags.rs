@@ -1,15 +1,21 @@
-//! The command line. Every flag of `start` has a `TARN_*` variable.
+//! The command line. Every flag of a server has a `TARN_*` variable.
 
-use std::num::NonZeroUsize;
+use std::net::SocketAddr;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, value_parser};
 use tarn_platform::control::{Limit, Quota};
+use tarn_server::TlsFiles;
 use tarn_transfer::{ExportOptions, ImportOptions};
 
 use crate::logging::LogFormat;
+
+const CLUSTER_HELP: &str = "\
+Every process of a cluster needs the same --store and TARN_CLUSTER_SECRET, and every control service the same
+TARN_ADMIN_TOKEN.";
 
 /// A serverless PostgreSQL-compatible database on your own bucket.
 #[derive(Parser)]
@@ -30,6 +36,21 @@ pub enum Command {
 TARN_ADMIN_PASSWORD is the first password of role postgres, and TARN_ADMIN_TOKEN is the operator's bearer token.
 Unset, each is generated and kept in the data folder. TARN_LOG sets the log level.")]
     Start(StartFlags),
+    /// Run a control service of a cluster: tenants, the management API, and the log's membership.
+    #[command(after_help = CLUSTER_HELP)]
+    Control(ControlFlags),
+    /// Run a replica of a cluster's log.
+    #[command(after_help = CLUSTER_HELP)]
+    Wal(WalFlags),
+    /// Run a storage node of a cluster, which folds the log into the bucket.
+    #[command(after_help = CLUSTER_HELP)]
+    Storage(StorageFlags),
+    /// Run a compute node of a cluster, which runs SQL.
+    #[command(after_help = CLUSTER_HELP)]
+    Compute(ComputeFlags),
+    /// Start a cluster on this machine, or show one.
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// Load a CSV, JSON Lines or Parquet file into a table, in one transaction.
     Import(ImportOptions),
     /// Write a table or a query's rows as CSV, JSON Lines or Parquet.
@@ -41,8 +62,80 @@ Unset, each is generated and kept in the data folder. TARN_LOG sets the log leve
     Client(tarn_client::Command),
 }
 
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Run every service as a process of its own on this machine.
+    Up(UpFlags),
+    /// List a server's or a cluster's processes.
+    Status(tarn_client::ApiOptions),
+}
+
 #[derive(Args)]
 pub struct StartFlags {
+    #[command(flatten)]
+    pub process: ProcessFlags,
+    #[command(flatten)]
+    pub compute: QueryFlags,
+    #[command(flatten)]
+    pub storage: FoldFlags,
+}
+
+#[derive(Args)]
+pub struct ControlFlags {
+    #[command(flatten)]
+    pub process: ProcessFlags,
+    #[command(flatten)]
+    pub member: MemberFlags,
+
+    /// How many replicas of the log vote.
+    #[arg(long, env = "TARN_WAL_REPLICAS", value_name = "COUNT", default_value_t = 3, value_parser = value_parser!(u8).range(1..=7))]
+    pub wal_replicas: u8,
+
+    /// A spare replica of the log takes the place of a voter that is silent for this long.
+    #[arg(long, env = "TARN_REPLACE_AFTER", value_name = "TIME", default_value = "2m")]
+    pub replace_after: humantime::Duration,
+
+    /// If none of the log's voters is running, give up their disks and start a new log from the bucket.
+    #[arg(long, env = "TARN_FROM_BUCKET", value_parser = clap::builder::BoolishValueParser::new())]
+    pub from_bucket: bool,
+}
+
+#[derive(Args)]
+pub struct WalFlags {
+    #[command(flatten)]
+    pub process: ProcessFlags,
+    #[command(flatten)]
+    pub member: MemberFlags,
+    #[command(flatten)]
+    pub controls: ControlAddresses,
+}
+
+#[derive(Args)]
+pub struct StorageFlags {
+    #[command(flatten)]
+    pub process: ProcessFlags,
+    #[command(flatten)]
+    pub member: MemberFlags,
+    #[command(flatten)]
+    pub controls: ControlAddresses,
+    #[command(flatten)]
+    pub storage: FoldFlags,
+}
+
+#[derive(Args)]
+pub struct ComputeFlags {
+    #[command(flatten)]
+    pub process: ProcessFlags,
+    #[command(flatten)]
+    pub member: MemberFlags,
+    #[command(flatten)]
+    pub controls: ControlAddresses,
+    #[command(flatten)]
+    pub compute: QueryFlags,
+}
+
+#[derive(Args)]
+pub struct ProcessFlags {
     /// The folder for the log and the disk cache.
     #[arg(long, env = "TARN_DATA", value_name = "DIR", default_value = "./tarn-data")]
     pub data: PathBuf,
@@ -51,13 +144,45 @@ pub struct StartFlags {
     #[arg(long, env = "TARN_STORE", value_name = "URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub store: Option<String>,
 
-    /// Where PostgreSQL clients connect.
-    #[arg(long, env = "TARN_PG_ADDR", value_name = "ADDR", default_value = "127.0.0.1:5433")]
-    pub pg_addr: String,
-
     /// Where the HTTP API, health checks and metrics are served.
     #[arg(long, env = "TARN_HTTP_ADDR", value_name = "ADDR", default_value = "127.0.0.1:8433")]
     pub http_addr: String,
+
+    /// A PEM certificate chain, which turns on TLS for PostgreSQL clients.
+    #[arg(long, env = "TARN_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's PEM private key.
+    #[arg(long, env = "TARN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Serve HTTPS with that certificate, in place of plain HTTP.
+    #[arg(long, env = "TARN_HTTP_TLS", requires = "tls_cert", value_parser = clap::builder::BoolishValueParser::new())]
+    pub http_tls: bool,
+
+    /// How often usage is saved, and so the most that a crash loses of it.
+    #[arg(long, env = "TARN_USAGE_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = interval)]
+    pub usage_interval: Duration,
+}
+
+impl ProcessFlags {
+    pub fn tls_files(&self) -> Option<TlsFiles> {
+        self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| TlsFiles { certificate, key })
+    }
+}
+
+#[derive(Args)]
+pub struct FoldFlags {
+    /// A table with this many rows is also kept as Parquet and Iceberg; 0 means every table.
+    #[arg(long, env = "TARN_PARQUET_MIN_ROWS", value_name = "COUNT", default_value_t = 50_000)]
+    pub parquet_min_rows: u64,
+}
+
+#[derive(Args)]
+pub struct QueryFlags {
+    /// Where PostgreSQL clients connect.
+    #[arg(long, env = "TARN_PG_ADDR", value_name = "ADDR", default_value = "127.0.0.1:5433")]
+    pub pg_addr: String,
 
     /// A database sleeps after this long without a transaction; 0 means never.
     #[arg(long, env = "TARN_SUSPEND_AFTER", value_name = "TIME", default_value = "5m")]
@@ -75,32 +200,99 @@ pub struct StartFlags {
     #[arg(long, env = "TARN_DISK_CACHE", value_name = "SIZE", default_value = "4GiB", value_parser = disk_cache_size)]
     pub disk_cache: ByteSize,
 
-    /// A table with this many rows is also kept as Parquet and Iceberg; 0 means every table.
-    #[arg(long, env = "TARN_PARQUET_MIN_ROWS", value_name = "COUNT", default_value_t = 50_000)]
-    pub parquet_min_rows: u64,
-
     /// Threads that run queries [default: one for each core]
     #[arg(long, env = "TARN_CORES", value_name = "COUNT")]
     pub cores: Option<NonZeroUsize>,
 
     #[command(flatten)]
     pub limits: NodeLimits,
+}
 
-    /// A PEM certificate chain, which turns on TLS for PostgreSQL clients.
-    #[arg(long, env = "TARN_TLS_CERT", value_name = "FILE", requires = "tls_key")]
-    pub tls_cert: Option<PathBuf>,
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct MemberFlags {
+    /// Where the other services connect.
+    #[arg(long, env = "TARN_LISTEN", value_name = "ADDR")]
+    pub listen: String,
 
-    /// The certificate's PEM private key.
-    #[arg(long, env = "TARN_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
+    /// The address that they use for it, if that is not --listen.
+    #[arg(long, env = "TARN_ADVERTISE", value_name = "ADDR", value_parser = host_and_port)]
+    pub advertise: Option<String>,
 
-    /// Serve HTTPS with that certificate, in place of plain HTTP.
-    #[arg(long, env = "TARN_HTTP_TLS", requires = "tls_cert", value_parser = clap::builder::BoolishValueParser::new())]
-    pub http_tls: bool,
+    /// What fails together with this machine. The log's voters are spread over zones.
+    #[arg(long, env = "TARN_ZONE", value_name = "NAME")]
+    pub zone: Option<String>,
 
-    /// How often usage is saved, and so the most that a crash loses of it.
-    #[arg(long, env = "TARN_USAGE_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = interval)]
-    pub usage_interval: Duration,
+    /// A PEM certificate chain for this host, which turns on TLS between the services.
+    #[arg(long, env = "TARN_CLUSTER_CERT", value_name = "FILE", requires_all = ["cluster_key", "cluster_ca"])]
+    pub cluster_cert: Option<PathBuf>,
+
+    /// That certificate's PEM private key.
+    #[arg(long, env = "TARN_CLUSTER_KEY", value_name = "FILE", requires = "cluster_cert")]
+    pub cluster_key: Option<PathBuf>,
+
+    /// The PEM certificates that the other services' must be signed by.
+    #[arg(long, env = "TARN_CLUSTER_CA", value_name = "FILE", requires = "cluster_cert")]
+    pub cluster_ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ControlAddresses {
+    /// The --listen of every control service, with commas between them.
+    #[arg(long, env = "TARN_CONTROL", value_name = "ADDR", required = true, value_delimiter = ',', value_parser = host_and_port)]
+    pub control: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct UpFlags {
+    /// The folder for each process's folder and log.
+    #[arg(long, env = "TARN_DATA", value_name = "DIR", default_value = "./tarn-data")]
+    pub data: PathBuf,
+
+    /// The bucket: a folder, or s3://bucket/prefix, gs://… or az://… [default: DIR/store]
+    #[arg(long, env = "TARN_STORE", value_name = "URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub store: Option<String>,
+
+    /// Where PostgreSQL clients connect to the first compute node. The others have the ports after it.
+    #[arg(long, env = "TARN_PG_ADDR", value_name = "ADDR", default_value = "127.0.0.1:5433", value_parser = fixed_address)]
+    pub pg_addr: SocketAddr,
+
+    /// Where the first control service serves the HTTP API.
+    #[arg(long, env = "TARN_HTTP_ADDR", value_name = "ADDR", default_value = "127.0.0.1:8433", value_parser = fixed_address)]
+    pub http_addr: SocketAddr,
+
+    /// Each process has two ports on loopback, counted from here.
+    #[arg(long, env = "TARN_FIRST_PORT", value_name = "PORT", default_value_t = 9400, value_parser = value_parser!(u16).range(1..))]
+    pub first_port: u16,
+
+    /// Replicas of the log. Those beyond three are spares.
+    #[arg(long, env = "TARN_WAL", value_name = "COUNT", default_value_t = 3, value_parser = value_parser!(u8).range(1..=9))]
+    pub wal: u8,
+
+    /// Storage nodes.
+    #[arg(long, env = "TARN_STORAGE", value_name = "COUNT", default_value_t = 2, value_parser = value_parser!(u8).range(1..=32))]
+    pub storage: u8,
+
+    /// Compute nodes.
+    #[arg(long, env = "TARN_COMPUTE", value_name = "COUNT", default_value_t = 2, value_parser = value_parser!(u8).range(1..=32))]
+    pub compute: u8,
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_sound =
+        |(host, port): (&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<NonZeroU16>().is_ok();
+    text.rsplit_once(':')
+        .is_some_and(is_sound)
+        .then(|| text.to_owned())
+        .ok_or("it must be a host and a port, such as 10.0.0.5:7400")
+}
+
+fn fixed_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|address: &SocketAddr| address.port() > 0)
+        .ok_or("it must be an IP address and a port other than 0")
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

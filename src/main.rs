@@ -3,14 +3,17 @@
 mod data_folder;
 mod flags;
 mod http;
+mod local_cluster;
 mod logging;
+mod process;
+mod services;
 mod start;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use flags::{Cli, Command};
+use flags::{Cli, ClusterCommand, Command};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,6 +23,12 @@ fn main() -> ExitCode {
     cli.log_format.install();
     let outcome = match cli.command {
         Command::Start(flags) => start::run(flags),
+        Command::Control(flags) => services::control::run(flags),
+        Command::Wal(flags) => services::wal::run(flags),
+        Command::Storage(flags) => services::storage::run(flags),
+        Command::Compute(flags) => services::compute::run(flags),
+        Command::Cluster(ClusterCommand::Up(flags)) => local_cluster::up(flags),
+        Command::Cluster(ClusterCommand::Status(options)) => tarn_client::show_nodes(options),
         Command::Import(options) => tarn_transfer::import(&options),
         Command::Export(options) => tarn_transfer::export(&options),
         Command::Store(command) => tarn_store::run(command),

@@ -7,6 +7,7 @@ mod backups;
 mod branches;
 mod databases;
 mod keys;
+mod nodes;
 mod output;
 mod quotas;
 mod sql;
@@ -18,7 +19,9 @@ use std::io;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use crate::api::{Api, ApiOptions};
+use crate::api::Api;
+pub use crate::api::ApiOptions;
+pub use crate::nodes::show_nodes;
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -16,14 +16,14 @@ impl Api {
 
 /// Prints an object or a list of them. The table has those of `fields` that any of them has a value for.
 pub fn print(reply: &Value, fields: &[&str], is_json: bool) -> Result<()> {
-        if is_json {
-            return Ok(writeln!(io::stdout(), "{reply:#}")?);
-        }
-        let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
-        let is_used = |field: &&&str| items.is_empty() || items.iter().any(|item| !item[**field].is_null());
-        let fields: Vec<_> = fields.iter().filter(is_used).collect();
-        let rows = items.iter().map(|item| fields.iter().map(|field| cell(&item[**field].to_string())).collect());
-        print_table(fields.iter().map(|field| field.replace('_', " ").to_uppercase()).collect(), rows)
+    if is_json {
+        return Ok(writeln!(io::stdout(), "{reply:#}")?);
+    }
+    let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
+    let is_used = |field: &&&str| items.is_empty() || items.iter().any(|item| !item[**field].is_null());
+    let fields: Vec<_> = fields.iter().filter(is_used).collect();
+    let rows = items.iter().map(|item| fields.iter().map(|field| cell(&item[**field].to_string())).collect());
+    print_table(fields.iter().map(|field| field.replace('_', " ").to_uppercase()).collect(), rows)
 }
 
 pub fn print_table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Result<()> {

@@ -1,7 +1,5 @@
 //! Erases a tenant. One record removes every entry of it, so a crash leaves either all of it or nothing.
 
-use std::sync::atomic::Ordering;
-
 use tarn_format::DatabaseId;
 use tarn_platform::Control;
 use tarn_platform::control::{Actor, ControlError, Tenant};
@@ -22,12 +20,8 @@ impl ControlService {
         let dropped = edits.dropped_databases();
         self.0.write_audited(&mut writer, edits, &tenant, &by, vec![Deed::new("tenant.delete", name)]).await?;
         writer.next_oids.remove(&tenant.id);
-        {
-            let mut tenants = self.0.tenants.write();
-            tenants.ids_by_name.remove(name);
-            tenants.by_id.remove(&tenant.id);
-        }
-        self.0.version.fetch_add(1, Ordering::Release);
+        self.0.tenants.write().remove(tenant.id);
+        self.0.announce();
         if let Err(error) = writer.stream.finish_drops(dropped.clone()).await {
             tracing::warn!(tenant = name, %error, "a deleted tenant's data stays until the next start");
         }

@@ -38,6 +38,31 @@ impl Versioned for Entry {
 }
 
 impl Entry {
+    /// An entry that is no part of a tenant changes nothing.
+    pub(crate) fn put_in(self, tenant: &mut Tenant) {
+        match self {
+            Self::Tenant { id, name, next_oid: _, operator_quota, own_quota } => {
+                (tenant.id, tenant.name, tenant.operator_quota, tenant.own_quota) =
+                    (id, name, operator_quota, own_quota);
+            }
+            Self::Role(_, role) => drop(tenant.roles.insert(role.oid, role)),
+            Self::Database(_, database) => tenant.databases.insert(database),
+            Self::Former(_, former) => drop(tenant.formers.insert(former.database.id, former)),
+            Self::Key(_, key) => drop(tenant.keys.insert(key.id.clone(), key)),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn delete_from(&self, tenant: &mut Tenant) {
+        match self {
+            Self::Role(_, role) => drop(tenant.roles.remove(&role.oid)),
+            Self::Database(_, database) => drop(tenant.databases.remove(database.oid)),
+            Self::Former(_, former) => drop(tenant.formers.remove(&former.database.id)),
+            Self::Key(_, key) => drop(tenant.keys.remove(&key.id)),
+            _ => {}
+        }
+    }
+
     fn key(&self) -> Vec<u8> {
         let (kind, id, oid) = match self {
             Self::Counters(_) => (b'c', 0, 0),

@@ -5,10 +5,12 @@
 
 pub mod api;
 mod audit;
+pub mod cluster;
 mod copy;
 mod deletion;
 mod entry;
 mod lifecycle;
+mod remote;
 mod stream;
 mod usage;
 
@@ -17,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
+use imbl::OrdMap;
 use parking_lot::RwLock;
 use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::control::{
@@ -24,10 +27,11 @@ use tarn_platform::control::{
 };
 use tarn_platform::usage::Report;
 use tarn_platform::{Bases, Clock, Control, LogUpkeep};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use audit::AuditLog;
 use entry::{Counters, Entry};
+pub use remote::{ControlClient, Standing};
 pub use stream::OpenError;
 use stream::Stream;
 use usage::Usage;
@@ -42,15 +46,18 @@ struct Shared {
     audit: RwLock<AuditLog>,
     usage: parking_lot::Mutex<Usage>,
     version: AtomicU64,
+    /// The same number, for those who wait for it.
+    changed: watch::Sender<u64>,
     writer: Mutex<Writer>,
     log: Arc<dyn LogUpkeep>,
     clock: Clock,
 }
 
-#[derive(Default)]
+/// A copy shares all that it has in common with the original.
+#[derive(Clone, Default)]
 struct Tenants {
-    by_id: HashMap<TenantId, Arc<Tenant>>,
-    ids_by_name: HashMap<String, TenantId>,
+    by_id: OrdMap<TenantId, Arc<Tenant>>,
+    ids_by_name: OrdMap<String, TenantId>,
 }
 
 struct Writer {
@@ -66,25 +73,21 @@ impl ControlService {
     pub async fn open(log: Arc<dyn LogUpkeep>, bases: &dyn Bases, clock: Clock) -> Result<Self, OpenError> {
         let (stream, entries) = Stream::open(log.clone(), bases, clock.clone()).await?;
         lifecycle::align(&*log, &entries).await?;
-        let mut writer = Writer { stream, counters: Counters::default(), next_oids: HashMap::new(), copies: HashMap::new() };
+        let mut writer =
+            Writer { stream, counters: Counters::default(), next_oids: HashMap::new(), copies: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
         let (mut audit, mut usage) = (AuditLog::default(), Usage::default());
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
-                Entry::Tenant { id, name, next_oid, operator_quota, own_quota } => {
-                    let tenant = loaded.entry(id).or_default();
-                    (tenant.id, tenant.name) = (id, name);
-                    (tenant.operator_quota, tenant.own_quota) = (operator_quota, own_quota);
+                Entry::Tenant { id, next_oid, .. } => {
                     writer.next_oids.insert(id, next_oid);
+                    entry.put_in(loaded.entry(id).or_default());
                 }
-                Entry::Role(id, role) => drop(loaded.entry(id).or_default().roles.insert(role.oid, role)),
-                Entry::Database(id, found) => loaded.entry(id).or_default().databases.insert(found),
-                Entry::Former(id, former) => {
-                    loaded.entry(id).or_default().formers.insert(former.database.id, former);
+                Entry::Role(id, _) | Entry::Database(id, _) | Entry::Former(id, _) | Entry::Key(id, _) => {
+                    entry.put_in(loaded.entry(id).or_default());
                 }
                 Entry::Dropping(database) => dropped.push(database),
-                Entry::Key(id, key) => drop(loaded.entry(id).or_default().keys.insert(key.id.clone(), key)),
                 Entry::Audit(event) => audit.insert(event),
                 Entry::Usage(key, row) => usage.ledger.load(key, row),
                 Entry::Receipt(reporter, receipt) => drop(usage.receipts.insert(reporter, receipt)),
@@ -98,6 +101,7 @@ impl ControlService {
             audit: RwLock::new(audit),
             usage: usage.into(),
             version: AtomicU64::new(1),
+            changed: watch::Sender::new(1),
             writer: Mutex::new(writer),
             log,
             clock,
@@ -165,7 +169,24 @@ impl ControlService {
     }
 }
 
+impl Shared {
+    /// After the tenants have changed.
+    fn announce(&self) {
+        self.changed.send_replace(self.version.fetch_add(1, Ordering::Release) + 1);
+    }
+}
+
 impl Tenants {
+    fn named(&self, name: &str) -> Option<Arc<Tenant>> {
+        self.by_id.get(self.ids_by_name.get(name)?).cloned()
+    }
+
+    fn remove(&mut self, id: TenantId) {
+        if let Some(tenant) = self.by_id.remove(&id) {
+            self.ids_by_name.remove(&tenant.name);
+        }
+    }
+
     fn insert(&mut self, tenant: Tenant) {
         self.ids_by_name.insert(tenant.name.clone(), tenant.id);
         self.by_id.insert(tenant.id, Arc::new(tenant));
@@ -195,8 +216,7 @@ impl Control for ControlService {
     }
 
     fn tenant_named(&self, name: &str) -> Option<Arc<Tenant>> {
-        let tenants = self.0.tenants.read();
-        tenants.by_id.get(tenants.ids_by_name.get(name)?).cloned()
+        self.0.tenants.read().named(name)
     }
 
     async fn allocate_oid(&self, id: TenantId) -> Result<u32, ControlError> {
@@ -219,11 +239,23 @@ impl Control for ControlService {
         .await
     }
 
-    async fn create_branch(&self, id: TenantId, branch: Database, source: Source, by: Actor) -> Result<Database, ControlError> {
+    async fn create_branch(
+        &self,
+        id: TenantId,
+        branch: Database,
+        source: Source,
+        by: Actor,
+    ) -> Result<Database, ControlError> {
         self.branch(id, branch, source, by).await
     }
 
-    async fn restore_database(&self, id: TenantId, oid: u32, from: Source, by: Actor) -> Result<Option<DatabaseId>, ControlError> {
+    async fn restore_database(
+        &self,
+        id: TenantId,
+        oid: u32,
+        from: Source,
+        by: Actor,
+    ) -> Result<Option<DatabaseId>, ControlError> {
         self.restore(id, oid, from, by).await
     }
 

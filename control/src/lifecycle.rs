@@ -128,7 +128,7 @@ impl Shared {
         let later_ends = Edits::between(&recorded, &after, next_oid, counters);
         self.follow_usage(&before, &after, &dropped).await;
         self.tenants.write().insert(after);
-        self.version.fetch_add(1, std::sync::atomic::Ordering::Release);
+        self.announce();
         let tidying = async {
             if later_ends.puts.iter().any(|entry| matches!(entry, Entry::Former(..))) {
                 writer.stream.write(later_ends).await?;

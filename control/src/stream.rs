@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tarn_format::{DatabaseId, Direction, Epoch, FormatError, Item, KeyRange, Lsn, StorageId, Versioned};
+use tarn_platform::cluster::Seat;
 use tarn_platform::control::ControlError;
 use tarn_platform::log::{Append, LogError};
 use tarn_platform::{Bases, BucketError, Clock, LogUpkeep};
@@ -41,7 +42,7 @@ impl Stream {
         bases: &dyn Bases,
         clock: Clock,
     ) -> Result<(Self, Vec<Entry>), OpenError> {
-        let claim = log.claim(DATABASE).await?;
+        let claim = log.claim(DATABASE, Seat::Control).await?;
         let (mut entries, mut last) = (BTreeMap::new(), Lsn(0));
         if let Some(publication) = &claim.publication {
             let base = bases.open(publication).await?;
@@ -75,10 +76,24 @@ impl Stream {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.log.check_writable()?;
         let records = vec![edits.encode().finish(self.clock.wall_us())];
-        let outcome = self.log.append(Append { share: Default::default(), database: DATABASE, epoch: self.epoch, previous: self.last, records });
+        let outcome = self.log.append(Append {
+            share: Default::default(),
+            database: DATABASE,
+            epoch: self.epoch,
+            previous: self.last,
+            records,
+        });
         outcome.await.map_err(|error| self.fail(error))?;
         self.last = self.last.next();
         Ok(())
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// For when memory may have fallen behind the log.

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tarn_control::ControlService;
 use tarn_format::DatabaseId;
+use tarn_platform::cluster::Seat;
 use tarn_platform::control::{Actor, Change, ControlError, Database, FIRST_ROLE_OID, Membership, Role, ScramVerifier};
 use tarn_platform::log::LogError;
 use tarn_platform::{BaseReaders, Bucket, Clock, Control, Log, LogUpkeep};
 use tarn_storage::{Delays, StorageNode};
-use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
+use tarn_wal::{Limits, LocalDisk, Setup, WalService};
 
 struct Below {
     log: Arc<WalService>,
@@ -23,7 +24,7 @@ impl Below {
             (tempfile::tempdir().unwrap(), Bucket::in_memory(), tokio::runtime::Handle::current());
         let (disk, limits) = (Arc::new(LocalDisk::new(data.path()).unwrap()), Limits::default());
         let setup = Setup { background, limits, disk, bucket: bucket.clone(), clock: Clock::manual() };
-        let log = Arc::new(WalService::start(setup, NoPeers).await.unwrap());
+        let log = Arc::new(WalService::start(setup).await.unwrap());
         let storage = StorageNode::start(log.clone(), bucket.clone(), Delays::default()).unwrap();
         Self { log, bucket, _rest: (storage, data) }
     }
@@ -50,7 +51,7 @@ async fn everything_comes_back_from_the_base_and_the_log() {
         .apply(id, vec![Change::CreateRole(role(oid, "ann")), Change::DropDatabase { oid: dropped.oid }])
         .await
         .unwrap();
-    assert_eq!(below.log.claim(dropped.id).await, Err(LogError::Dropped));
+    assert_eq!(below.log.claim(dropped.id, Seat::Control).await, Err(LogError::Dropped));
 
     let reopened = below.control().await;
     let tenant = reopened.tenant_named("acme").unwrap();
@@ -69,7 +70,10 @@ async fn a_batch_applies_whole_or_not_at_all() {
     let id = control.create_tenant("acme", "secret").await.unwrap();
     let member_of = vec![Membership { role: 20, grantor: FIRST_ROLE_OID, admin: false, inherit: true, set: true }];
     let member = Role { member_of, ..role(21, "bob") };
-    control.apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())], Actor::Operator).await.unwrap();
+    control
+        .apply(id, vec![Change::CreateRole(role(20, "staff")), Change::CreateRole(member.clone())], Actor::Operator)
+        .await
+        .unwrap();
     let (version, before) = (control.version(), control.tenant(id).unwrap());
 
     let refusals = [
@@ -103,7 +107,7 @@ async fn replaced_and_dropped_streams_end_with_their_window_and_no_sooner() {
     };
     clock.advance(2 * DAY);
     assert_eq!(control.restore_database(id, first.oid, source(1).unwrap(), Actor::Operator).await, Ok(Some(first.id)));
-    assert_eq!(below.log.claim(first.id).await, Err(LogError::Dropped));
+    assert_eq!(below.log.claim(first.id, Seat::Control).await, Err(LogError::Dropped));
     clock.advance(2 * DAY);
     control.apply(id, vec![Change::DropDatabase { oid: first.oid }], Actor::Operator).await.unwrap();
     clock.advance(2 * DAY);
@@ -163,6 +167,6 @@ async fn once_a_purge_has_returned_neither_a_lost_disk_nor_a_racing_restore_undo
     for database in purged {
         assert!(!tenant.has_stream(database.oid, database.id) && tenant.database_named(&database.name).is_none());
         assert_eq!(log.fork(DatabaseId(99), database.id, None).await, Err(LogError::Dropped));
-        assert_eq!(log.claim(database.id).await, Err(LogError::Dropped));
+        assert_eq!(log.claim(database.id, Seat::Control).await, Err(LogError::Dropped));
     }
 }

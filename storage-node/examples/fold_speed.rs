@@ -8,12 +8,13 @@ use std::time::Instant;
 
 use tarn_format::run::{RunBuilder, Write};
 use tarn_format::{DatabaseId, Direction, Item, KeyRange, Lsn, RecordBuilder, RowId, RunId, StorageId, key};
+use tarn_platform::cluster::Seat;
 use tarn_platform::log::Append;
 use tarn_platform::run::Run;
 use tarn_platform::runtime::{Priority, ServiceThread};
 use tarn_platform::{Base, BaseReaders, Bases, Bucket, Clock, Log};
 use tarn_storage::{Delays, StorageNode};
-use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
+use tarn_wal::{Limits, LocalDisk, Setup, WalService};
 
 const DATABASE: DatabaseId = DatabaseId(1);
 const TABLE: StorageId = StorageId::FIRST_USER;
@@ -33,13 +34,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (limits, disk) = (Limits::default(), Arc::new(LocalDisk::new(&folder.path().join("log"))?));
     let setup =
         Setup { bucket: bucket.clone(), background: io_thread.handle().clone(), clock: Clock::system(), limits, disk };
-    let log = Arc::new(log_thread.handle().spawn(WalService::start(setup, NoPeers)).await??);
+    let log = Arc::new(log_thread.handle().spawn(WalService::start(setup)).await??);
     let _storage = StorageNode::start(log.clone(), bucket.clone(), Delays::default())?;
     let bases = BaseReaders::new(bucket.clone(), 170 << 20);
 
-    let (epoch, mut last) = (log.claim(DATABASE).await?.epoch, Lsn(0));
+    let (epoch, mut last) = (log.claim(DATABASE, Seat::Control).await?.epoch, Lsn(0));
     let mut commit_and_switch = async |record: RecordBuilder| -> Result<Arc<dyn Base>, Box<dyn Error>> {
-        log.append(Append { share: Default::default(), database: DATABASE, epoch, previous: last, records: vec![record.finish(0)] }).await?;
+        log.append(Append {
+            share: Default::default(),
+            database: DATABASE,
+            epoch,
+            previous: last,
+            records: vec![record.finish(0)],
+        })
+        .await?;
         last = last.next();
         let publication = log.checkpoint(DATABASE, last).await?.ok_or("no base was published")?;
         let base = bases.open(&publication).await?;

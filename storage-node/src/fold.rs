@@ -155,7 +155,8 @@ impl Folder {
             size_bytes: sorted_bytes.saturating_sub(self.retired.dead_bytes(&manifest)) + self.tables.parquet_bytes(),
             unmerged_from: self.unmerged.map(|(first, _)| first),
         };
-        write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id, progress.publication.as_ref()).await?;
+        write_wake_object(&self.node.bucket, &publication, checkpoint.manifest_id, progress.publication.as_ref())
+            .await?;
         self.tables.announce(&fold, published).await?;
         // The index is as long as the list of databases, so most folds leave it to control's.
         if self.database == DatabaseId::CONTROL || self.tables.has_parquet() {

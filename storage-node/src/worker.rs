@@ -32,8 +32,17 @@ struct Worker {
 
 pub(crate) async fn work(node: Arc<Node>, database: DatabaseId, mut chores: mpsc::UnboundedReceiver<Chore>) {
     let (compacting, collecting) = (JoinSet::new(), JoinSet::new());
-    let mut worker =
-        Worker { node: node.clone(), database, folder: None, compacting, collecting, wants_collection: false, wants_full_merge: false, merging_through: None, budget: Budget::new() };
+    let mut worker = Worker {
+        node: node.clone(),
+        database,
+        folder: None,
+        compacting,
+        collecting,
+        wants_collection: false,
+        wants_full_merge: false,
+        merging_through: None,
+        budget: Budget::new(),
+    };
     let mut due = Vec::new();
     loop {
         if worker.collecting.is_empty() && std::mem::take(&mut worker.wants_collection) {
@@ -99,7 +108,7 @@ impl Worker {
 
     async fn try_fold(&mut self, is_forced: bool) -> Result<(), StorageError> {
         let node = self.node.clone();
-        let progress = node.log.progress(self.database).await?;
+        let mut progress = node.log.progress(self.database).await?;
         let is_folded = progress.publication.as_ref().map_or(0, |base| base.lsn.0) >= progress.archived.0;
         if is_folded && !is_forced || progress.retention.is_only_loans() {
             return Ok(());
@@ -110,7 +119,10 @@ impl Worker {
                 if let Some(inherited) = progress.publication.as_ref().filter(|base| base.database != self.database) {
                     inherit::clone_base(&node.bucket, self.database, inherited).await?;
                 }
-                closed.insert(Folder::open(node.clone(), self.database).await?)
+                let folder = closed.insert(Folder::open(node.clone(), self.database).await?);
+                // Until that fenced it, another node may have gone on folding, past the end that we knew of.
+                progress = node.log.progress(self.database).await?;
+                folder
             }
         };
         folder.fold_and_publish(progress).await?;
@@ -154,7 +166,7 @@ impl Worker {
     /// Returns whether it succeeded.
     fn report(&self, verb: &str, outcome: Result<(), StorageError>) -> bool {
         match &outcome {
-            Ok(()) | Err(StorageError::Log(LogError::Dropped)) => {}
+            Ok(()) | Err(StorageError::Log(LogError::Dropped | LogError::Reassigned | LogError::Evicted)) => {}
             Err(error) => {
                 metrics::STORAGE_FAILURES.add(1);
                 tracing::warn!(stream = self.database.0, %error, "could not {verb} a database, and will try again");

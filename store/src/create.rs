@@ -19,7 +19,8 @@ const ABANDONED_UPLOAD_DAYS: i32 = 1;
 pub async fn s3_bucket(store: &str) -> Result<()> {
     let (url, settings) = (Url::parse(store)?, tarn_platform::aws_settings().await);
     let name = url.host_str().context("the URL names no bucket")?;
-    let client = Client::from_conf(Builder::from(&settings).force_path_style(settings.endpoint_url().is_some()).build());
+    let client =
+        Client::from_conf(Builder::from(&settings).force_path_style(settings.endpoint_url().is_some()).build());
     // Keys that are limited to a prefix may not ask this. Whatever else is wrong, the checks say it better.
     let head = client.head_bucket().bucket(name).send().await;
     if !head.is_err_and(|error| error.as_service_error().is_some_and(|error| error.is_not_found())) {

@@ -101,7 +101,10 @@ fn a_branch_comes_back_whole_in_another_deployment_tenant_and_name() {
     let copy = &mut Client::connect(&other.url("copy").replacen("postgres:", "postgres.acme:", 1), NoTls).unwrap();
     for (sql, answer) in [
         ("SHOW work_mem; SELECT who()", "9MB ann"),
-        ("SELECT datdba::regrole, datacl FROM pg_database WHERE datname = 'copy'", "ann|{=T/ann,ann=CTc/ann,bob=c/ann}"),
+        (
+            "SELECT datdba::regrole, datacl FROM pg_database WHERE datname = 'copy'",
+            "ann|{=T/ann,ann=CTc/ann,bob=c/ann}",
+        ),
         ("SELECT rolcanlogin, rolpassword FROM pg_authid WHERE rolname = 'ann'", "f|NULL"),
         ("SELECT has_table_privilege('mallory', 'secret', 'SELECT')", "f"),
         ("SET ROLE bob; SELECT count(*) FROM event; RESET ROLE", "3"),

@@ -218,7 +218,12 @@ fn storage_counts_parquet_and_sleeping_databases_and_leaves_a_way_out() {
 fn a_tenant_can_lower_its_priority_and_only_the_operator_can_raise_it() {
     let mut tarn = start(json!({}));
     let priority = |client: &mut Client| {
-        client.query("SHOW QUOTA", &[]).unwrap().iter().find_map(|row| row.get::<_, Option<String>>("priority")).unwrap()
+        client
+            .query("SHOW QUOTA", &[])
+            .unwrap()
+            .iter()
+            .find_map(|row| row.get::<_, Option<String>>("priority"))
+            .unwrap()
     };
     let mut client = connect(&tarn, "postgres");
     for (granted, statement, answer, in_force) in [

@@ -98,7 +98,8 @@ fn a_wake_takes_one_round_trip_and_one_more_for_each_step_into_a_large_table() {
         let mut client = tarn.connect();
         statements.iter().for_each(|statement| client.batch_execute(statement).unwrap());
     };
-    let fill = |ids: &str| format!("INSERT INTO item SELECT n, n, repeat(md5(n::text), 8) FROM generate_series({ids}) n");
+    let fill =
+        |ids: &str| format!("INSERT INTO item SELECT n, n, repeat(md5(n::text), 8) FROM generate_series({ids}) n");
     let by_key = |id: u32| format!("SELECT price FROM item WHERE id = {id}");
     run(&tarn, &["CREATE TABLE item (id int PRIMARY KEY, price int, note text)", &fill("1, 500"), "CHECKPOINT"]);
     lock.assert_wake(&mut tarn, "postgres", &by_key(77), "77", 1);

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tarn_format::{DatabaseId, Item, Lsn, RecordBuilder};
+use tarn_platform::cluster::Seat;
 use tarn_platform::log::Append;
 use tarn_platform::runtime::{Priority, ServiceThread};
 use tarn_platform::{Bucket, Clock, Log};
-use tarn_wal::{Disk, Limits, LocalDisk, NoPeers, Setup, WalService};
+use tarn_wal::{Disk, Limits, LocalDisk, Setup, WalService};
 
 const WRITES: u64 = 10_000;
 const RECORD_BYTES: usize = 500;
@@ -46,14 +47,21 @@ async fn commits(disk: Arc<dyn Disk>) -> Result<Vec<Duration>, Box<dyn Error>> {
     let background = io_thread.handle().clone();
     let setup =
         Setup { disk, bucket: Bucket::in_memory(), clock: Clock::system(), limits: Limits::default(), background };
-    let log = log_thread.handle().spawn(WalService::start(setup, NoPeers)).await??;
+    let log = log_thread.handle().spawn(WalService::start(setup)).await??;
     let (database, mut times) = (DatabaseId(1), Vec::new());
-    let epoch = log.claim(database).await?.epoch;
+    let epoch = log.claim(database, Seat::Control).await?.epoch;
     for number in 0..WRITES {
         let mut record = RecordBuilder::default();
         record.push(Item::Put { key: &number.to_be_bytes(), value: &[1; RECORD_BYTES] });
         let began = Instant::now();
-        log.append(Append { share: Default::default(), database, epoch, previous: Lsn(number), records: vec![record.finish(0)] }).await?;
+        log.append(Append {
+            share: Default::default(),
+            database,
+            epoch,
+            previous: Lsn(number),
+            records: vec![record.finish(0)],
+        })
+        .await?;
         times.push(began.elapsed());
     }
     log.shutdown().await?;

@@ -9,7 +9,6 @@ use tarn_platform::log::{Append, LogError};
 use tarn_platform::metrics;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::raft;
 use crate::service::Node;
 use crate::state::Command;
 
@@ -32,6 +31,29 @@ impl Queued {
     }
 }
 
+/// Cuts a queue of appends into entries.
+pub(crate) struct Batches {
+    queue: mpsc::UnboundedReceiver<Queued>,
+    arrived: Vec<Queued>,
+    backlog: FairQueue<Queued>,
+}
+
+impl Batches {
+    pub(crate) fn new(queue: mpsc::UnboundedReceiver<Queued>) -> Self {
+        Self { queue, arrived: Vec::new(), backlog: FairQueue::new(CREDIT_BYTES) }
+    }
+
+    /// Waits until there is something to take. False if there never will be.
+    pub(crate) async fn arrival(&mut self) -> bool {
+        !self.backlog.is_empty() || self.queue.recv_many(&mut self.arrived, usize::MAX).await > 0
+    }
+
+    pub(crate) fn take(&mut self) -> Vec<Queued> {
+        self.arrived.extend(std::iter::from_fn(|| self.queue.try_recv().ok()));
+        fill_entry(std::mem::take(&mut self.arrived), &mut self.backlog)
+    }
+}
+
 /// Returns one entry's worth. What does not fit stays in `backlog`.
 fn fill_entry(arrived: Vec<Queued>, backlog: &mut FairQueue<Queued>) -> Vec<Queued> {
     if backlog.is_empty() && arrived.iter().map(Queued::size_bytes).sum::<usize>() <= ENTRY_BYTES {
@@ -49,25 +71,16 @@ fn fill_entry(arrived: Vec<Queued>, backlog: &mut FairQueue<Queued>) -> Vec<Queu
     entry
 }
 
-pub(crate) async fn append_forever(node: Arc<Node>, mut queue: mpsc::UnboundedReceiver<Queued>) {
-    let mut backlog = FairQueue::new(CREDIT_BYTES);
-    loop {
-        let mut arrived = Vec::new();
-        if backlog.is_empty() && queue.recv_many(&mut arrived, usize::MAX).await == 0 {
-            return;
-        }
+pub(crate) async fn append_forever(node: Arc<Node>, queue: mpsc::UnboundedReceiver<Queued>) {
+    let mut batches = Batches::new(queue);
+    while batches.arrival().await {
         wait_for_room(&node).await;
-        arrived.extend(std::iter::from_fn(|| queue.try_recv().ok()));
-        let (mut commands, mut replies) = (Vec::new(), Vec::new());
-        for Queued { append, reply } in fill_entry(arrived, &mut backlog) {
+        let as_command = |Queued { append, reply }| {
             metrics::LOG_RECORDS.add(append.records.len() as u64);
-            commands.push(Command::Append(append));
-            replies.push(reply);
-        }
-        let outcomes = match raft::propose(&node.raft, commands).await {
-            Ok(outcomes) => outcomes,
-            Err(error) => return node.halt.raise(error),
+            (Command::Append(append), reply)
         };
+        let (commands, replies): (_, Vec<_>) = batches.take().into_iter().map(as_command).unzip();
+        let Ok((_, outcomes)) = node.propose_all(commands).await else { return };
         for (reply, outcome) in replies.into_iter().zip(outcomes) {
             reply.send(outcome.map(drop)).ok();
         }

@@ -4,12 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tarn_format::DatabaseId;
 use tarn_platform::log::Chore;
+use tokio::sync::watch;
 
-use crate::raft;
+use crate::Halt;
+use crate::journal::Supply;
+use crate::raft::{self, Raft};
 use crate::service::Node;
 use crate::state::{Command, Life};
+use crate::streams::Streams;
 
 /// A start from the bucket alone reads at most about this many archive objects.
 const OBJECTS_PER_INDEX: u64 = 32;
@@ -55,26 +60,31 @@ pub(crate) async fn expire_forever(node: Arc<Node>) {
         };
         if !due.is_empty()
             && node.obstacle().is_none()
-            && let Err(error) = raft::propose(&node.raft, due).await
+            && let Err(error) = node.propose_all(due).await
         {
             tracing::debug!("no history expired: {error}");
         }
     }
 }
 
-/// Frees the journal's segments as their entries reach the archive.
-pub(crate) async fn purge_forever(node: Arc<Node>) {
-    let (mut progressed, mut purged_through) = (node.progressed.subscribe(), None);
+/// Frees the journal's segments as their entries reach the archive. Followers do this too.
+pub(crate) async fn purge_forever(
+    raft: Raft,
+    streams: Arc<Mutex<Streams>>,
+    supply: watch::Receiver<Supply>,
+    halt: Halt,
+) {
+    let (mut progressed, mut purged_through) = (streams.lock().progressed.subscribe(), None);
     while progressed.changed().await.is_ok() {
-        let supply = node.supply.borrow().clone();
+        let supply = supply.borrow().clone();
         let (applied_index, archived_index) = {
-            let state = &node.streams.lock().state;
+            let state = &streams.lock().state;
             // When nothing is unarchived, the entries since the last object changed no stream.
             (state.applied_index, if state.is_archived() { state.applied_index } else { state.archive.through_index })
         };
         if supply.needed_from < supply.writing && Some(archived_index) > purged_through {
-            if let Err(error) = raft::purge(&node.raft, applied_index, archived_index).await {
-                return node.halt.raise(error);
+            if let Err(error) = raft::purge(&raft, applied_index, archived_index).await {
+                return halt.raise(error);
             }
             purged_through = Some(archived_index);
         }

@@ -3,15 +3,23 @@
 //! An append is acknowledged once it is synced to the [`journal`] and accepted by the replicated [`state`], which
 //! fences old writers. The [`archive`] copies accepted records to the bucket every few seconds, and only then may the
 //! journal forget them. [`tenure`] keeps a second deployment off the bucket.
+//!
+//! A [`WalService`] is the leader's work. With one voter it lasts as long as the process, and is called directly. In a
+//! cluster each [`Replica`] starts one whenever it is elected, and the other services use a [`LogClient`].
 
 mod appender;
 mod archive;
+mod chores;
 mod disk;
+mod holds;
 mod housekeeping;
+mod identity;
 mod journal;
 mod past;
 mod raft;
 mod reading;
+mod remote;
+mod replica;
 mod service;
 mod start;
 mod state;
@@ -26,7 +34,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 pub use disk::{Disk, DiskFile, LocalDisk};
-pub use raft::NoPeers;
+pub use remote::{ClientSetup, LogClient};
+pub use replica::Replica;
 pub use service::WalService;
 pub use start::{Setup, StartError};
 
@@ -67,7 +76,7 @@ impl Default for Limits {
     }
 }
 
-/// The first reason why the log stopped. It never starts again within a process.
+/// The first reason why the log, or one term of leading it, stopped. It never starts again.
 #[derive(Clone, Debug, Default)]
 struct Halt(Arc<watch::Sender<Option<String>>>);
 

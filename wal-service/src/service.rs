@@ -1,6 +1,5 @@
 //! The log as the other services see it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,13 +7,16 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
+use tarn_platform::cluster::{HolderId, Seat};
 use tarn_platform::log::{Append, Chore, Claim, Lease, LogError, Progress, StreamStatus};
 use tarn_platform::{Bucket, Clock, Log, LogUpkeep};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::appender::Queued;
+use crate::chores::Chores;
+use crate::holds::THIS_PROCESS;
 use crate::journal::Supply;
-use crate::raft::{self, Raft};
+use crate::raft::{self, Leadership, Raft};
 use crate::state::{Command, Life, Outcome, State};
 use crate::streams::Streams;
 use crate::{Halt, Limits, tenure};
@@ -29,9 +31,10 @@ pub struct WalService {
     pub(crate) appends: mpsc::UnboundedSender<Queued>,
 }
 
-/// What the log's tasks share.
+/// What the leader's tasks share.
 pub(crate) struct Node {
     pub raft: Raft,
+    pub leadership: Leadership,
     pub streams: Arc<Mutex<Streams>>,
     pub supply: watch::Receiver<Supply>,
     pub bucket: Bucket,
@@ -45,21 +48,32 @@ pub(crate) struct Node {
     pub archive_wanted: Notify,
     /// Signalled after each archive object and each heartbeat.
     pub progressed: watch::Sender<()>,
-    pub chores: Mutex<VecDeque<(DatabaseId, Chore)>>,
-    pub chore_added: Notify,
+    pub chores: Chores,
 }
 
 impl Node {
     pub(crate) async fn propose(&self, command: Command) -> Outcome {
-        self.unless_halted(raft::propose(&self.raft, vec![command])).await??.remove(0)
+        self.propose_all(vec![command]).await?.1.remove(0)
+    }
+
+    /// Whatever makes raft refuse an entry also ends the leader's work.
+    pub(crate) async fn propose_all(&self, commands: Vec<Command>) -> Result<(u64, Vec<Outcome>), LogError> {
+        let proposal = raft::propose(&self.raft, self.leadership, commands);
+        self.unless_halted(proposal).await?.inspect_err(|error| self.halt.raise(error))
     }
 
     pub(crate) fn ask_for(&self, database: DatabaseId, chore: Chore) {
-        let mut chores = self.chores.lock();
-        if chores.back() != Some(&(database, chore)) {
-            chores.push_back((database, chore));
-            self.chore_added.notify_one();
-        }
+        self.chores.add(database, chore);
+    }
+
+    pub(crate) async fn evict(&self, holder: HolderId) -> Result<(), LogError> {
+        let loosened: Vec<_> = {
+            let state = &self.streams.lock().state;
+            state.holds.pinned_by(holder).filter(|database| lets_a_base_go(state, *database, &[])).collect()
+        };
+        self.propose(Command::Evict(holder)).await?;
+        loosened.into_iter().for_each(|database| self.ask_for(database, Chore::Collect));
+        Ok(())
     }
 
     /// Why appends must wait, if they must.
@@ -107,10 +121,24 @@ impl WalService {
         Ok(tenure::release(&self.node).await?)
     }
 
-    fn set_pins(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError> {
-        let mut streams = self.node.streams.lock();
-        streams.state.head(database).check_writer(epoch)?;
-        if streams.set_pins(database, in_use) {
+    pub(crate) async fn claim_for(
+        &self,
+        database: DatabaseId,
+        right: Option<(Seat, HolderId)>,
+    ) -> Result<Claim, LogError> {
+        Ok(self.node.propose(Command::Claim(database, right)).await?.expect("an accepted claim has an outcome"))
+    }
+
+    pub(crate) async fn set_pins(
+        &self,
+        database: DatabaseId,
+        epoch: Epoch,
+        holder: HolderId,
+        in_use: Vec<Generation>,
+    ) -> Result<(), LogError> {
+        let is_looser = lets_a_base_go(&self.node.streams.lock().state, database, &in_use);
+        self.node.propose(Command::Pin { database, epoch, holder, in_use }).await?;
+        if is_looser {
             self.node.ask_for(database, Chore::Collect);
         }
         Ok(())
@@ -120,9 +148,13 @@ impl WalService {
         if self.node.streams.lock().state.head(database).life < life {
             self.node.propose(Command::Retire(database, life)).await?;
         }
-        self.node.streams.lock().set_pins(database, Vec::new());
         Ok(())
     }
+}
+
+fn lets_a_base_go(state: &State, database: DatabaseId, in_use: &[Generation]) -> bool {
+    let current = state.head(database).generation();
+    state.holds.pins(database).iter().any(|generation| *generation < current && !in_use.contains(generation))
 }
 
 impl Drop for WalService {
@@ -133,14 +165,8 @@ impl Drop for WalService {
 
 #[async_trait]
 impl Log for WalService {
-    async fn claim(&self, database: DatabaseId) -> Result<Claim, LogError> {
-        {
-            // The base that the claim returns is this one or a later one.
-            let mut streams = self.node.streams.lock();
-            let newest = streams.state.head(database).generation();
-            streams.set_pins(database, vec![newest]);
-        }
-        Ok(self.node.propose(Command::Claim(database)).await?.expect("an accepted claim has an outcome"))
+    async fn claim(&self, database: DatabaseId, _: Seat) -> Result<Claim, LogError> {
+        self.claim_for(database, None).await
     }
 
     fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {
@@ -168,7 +194,7 @@ impl Log for WalService {
     }
 
     async fn pin(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError> {
-        self.set_pins(database, epoch, in_use)
+        self.set_pins(database, epoch, THIS_PROCESS, in_use).await
     }
 
     async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError> {
@@ -192,25 +218,12 @@ impl Log for WalService {
         self.node.ask_for(database, Chore::Compact);
         Ok(())
     }
-
-    async fn release(&self, database: DatabaseId, epoch: Epoch) -> Result<(), LogError> {
-        match self.set_pins(database, epoch, Vec::new()) {
-            // The claim has ended already.
-            Err(LogError::Fenced { .. } | LogError::Dropped) => Ok(()),
-            outcome => outcome,
-        }
-    }
 }
 
 #[async_trait]
 impl LogUpkeep for WalService {
     async fn next_chore(&self) -> Result<(DatabaseId, Chore), LogError> {
-        loop {
-            if let Some(chore) = self.node.chores.lock().pop_front() {
-                return Ok(chore);
-            }
-            self.node.unless_halted(self.node.chore_added.notified()).await?;
-        }
+        self.node.unless_halted(self.node.chores.next(|_| true)).await
     }
 
     async fn progress(&self, database: DatabaseId) -> Result<Progress, LogError> {

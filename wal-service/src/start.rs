@@ -1,28 +1,25 @@
-//! Starts the log from its disk if that has one, and from the bucket alone otherwise.
+//! Opens a log's disk, and takes up the leader's work: from that disk if it has begun, and from the bucket otherwise.
 
 use std::sync::Arc;
 
-use openraft::RaftNetworkFactory;
-use openraft::network::NetSnapshot;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use tarn_format::Versioned;
+use tarn_platform::cluster::group::ReplicaId;
 use tarn_platform::log::{Lease, LogError};
 use tarn_platform::{Bucket, BucketError, Clock};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use uuid::Uuid;
 
-use crate::disk::{Disk, create_whole};
-use crate::journal::{JournalError, segment_numbers};
-use crate::raft::{self, LogStore, Machine, Types};
+use crate::disk::Disk;
+use crate::holds::THIS_PROCESS;
+use crate::journal::{JournalError, Supply};
+use crate::raft::{self, Leadership, LogStore, Machine, Peers, Raft, SOLE_VOTER};
 use crate::service::{Node, WalService};
 use crate::state::Command;
 use crate::streams::Streams;
-use crate::{Halt, Limits, appender, archive, housekeeping, tenure};
+use crate::{Halt, Limits, appender, archive, housekeeping, identity, tenure};
 
-const IDENTITY_FILE: &str = "identity";
-
+#[derive(Clone)]
 pub struct Setup {
     /// No other process may be using it.
     pub disk: Arc<dyn Disk>,
@@ -53,96 +50,110 @@ pub enum StartError {
     StaleData,
     #[error("the bucket has lost object {sequence} of the log's archive")]
     ArchiveLost { sequence: u64 },
+    #[error("the data folder was made by `{0}`; stop that cleanly, which fills the bucket, and give an empty --data")]
+    OtherTopology(&'static str),
 }
 
-/// Tells this log from every other, in the bucket's claims and in the journal's checksums.
-#[derive(Serialize, Deserialize)]
-struct Identity(Uuid);
-
-impl Versioned for Identity {
-    const MAGIC: [u8; 4] = *b"TWID";
-    const VERSION: u8 = 1;
-    const WHAT: &'static str = "the log's identity file";
+/// What a member of the group has, whether or not it leads.
+pub(crate) struct Member {
+    pub setup: Setup,
+    pub raft: Raft,
+    pub streams: Arc<Mutex<Streams>>,
+    pub supply: watch::Receiver<Supply>,
+    pub halt: Halt,
 }
 
 impl WalService {
-    /// Raft and the disk run on the calling runtime, which is best a thread of their own.
-    pub async fn start<N>(setup: Setup, network: N) -> Result<Self, StartError>
-    where
-        N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = bytes::Bytes>>,
-    {
+    /// Starts a log with one voter. Raft and the disk run on the calling runtime, which is best a thread of their own.
+    pub async fn start(setup: Setup) -> Result<Self, StartError> {
         let halt = Halt::default();
-        let started = halt.unless_raised(start(setup, network, halt.clone())).await;
+        let started = halt.unless_raised(start_alone(setup, halt.clone())).await;
         started
             .unwrap_or_else(|reason| Err(LogError::Unavailable(reason).into()))
             .inspect_err(|error| halt.raise(error))
     }
 }
 
-async fn start<N>(setup: Setup, network: N, halt: Halt) -> Result<WalService, StartError>
-where
-    N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = bytes::Bytes>>,
-{
-    let Setup { disk, bucket, clock, limits, background } = setup;
-    let identity = read_or_create_identity(&*disk).await?;
-    let store = LogStore::open(disk, identity.as_u128(), limits.segment_bytes, &halt).await?;
-    let streams = Arc::new(Mutex::new(Streams::new(limits.max_unfolded_bytes)));
-    let (appends, queue) = mpsc::unbounded_channel();
-    let node = Arc::new(Node {
-        supply: store.supply(),
-        raft: raft::start(network, store.clone(), Machine::new(streams.clone(), store)).await?,
-        streams,
-        bucket: bucket.uncached(),
-        limits,
-        tenure: Lease::new(clock.clone()),
-        lease: Arc::new(Lease::new(clock.clone())),
-        clock,
-        halt: halt.clone(),
-        archive_wanted: Notify::new(),
-        progressed: watch::Sender::new(()),
-        chores: Mutex::default(),
-        chore_added: Notify::new(),
-    });
-    node.lease.extend(std::time::Duration::MAX);
-    tokio::spawn(stop_on_halt(node.clone()));
-    join_bucket(&node, identity).await?;
-
-    halt.spawn_on(&Handle::current(), appender::append_forever(node.clone(), queue));
-    halt.spawn_on(&background, archive::archive_forever(node.clone()));
-    halt.spawn_on(&background, tenure::beat_forever(node.clone()));
-    halt.spawn_on(&background, housekeeping::ask_for_chores_forever(node.clone()));
-    halt.spawn_on(&background, housekeeping::expire_forever(node.clone()));
-    halt.spawn_on(&background, housekeeping::purge_forever(node.clone()));
-    halt.spawn_on(&background, housekeeping::sweep_forever(node.clone()));
-    Ok(WalService { node, appends })
+async fn start_alone(setup: Setup, halt: Halt) -> Result<WalService, StartError> {
+    if identity::read_group(&*setup.disk).await?.is_some() {
+        return Err(StartError::OtherTopology("tarn wal"));
+    }
+    let identity = identity::read_or_create(&*setup.disk).await?;
+    let member = Member::open(setup, identity, SOLE_VOTER, Peers::none(), halt.clone()).await?;
+    let leadership = raft::elect_sole_voter(&member.raft).await?;
+    member.lead(leadership, identity, halt).await
 }
 
-async fn join_bucket(node: &Node, identity: Uuid) -> Result<(), StartError> {
+impl Member {
+    pub(crate) async fn open(
+        setup: Setup,
+        identity: Uuid,
+        id: ReplicaId,
+        peers: Peers,
+        halt: Halt,
+    ) -> Result<Self, StartError> {
+        let store = LogStore::open(setup.disk.clone(), identity.as_u128(), setup.limits.segment_bytes, &halt).await?;
+        let (streams, supply) = (Arc::new(Mutex::new(Streams::new(setup.limits.max_unfolded_bytes))), store.supply());
+        let raft = raft::start(id, peers, store.clone(), Machine::new(streams.clone(), store)).await?;
+        tokio::spawn(stop_on_halt(raft.clone(), halt.clone()));
+        let purging = housekeeping::purge_forever(raft.clone(), streams.clone(), supply.clone(), halt.clone());
+        halt.spawn_on(&setup.background, purging);
+        Ok(Self { setup, raft, streams, supply, halt })
+    }
+
+    /// Serves until `halt` is raised, which must be no later than when the leadership ends.
+    pub(crate) async fn lead(&self, leadership: Leadership, log: Uuid, halt: Halt) -> Result<WalService, StartError> {
+        let Setup { bucket, clock, limits, background, .. } = &self.setup;
+        let (appends, queue) = mpsc::unbounded_channel();
+        let node = Arc::new(Node {
+            raft: self.raft.clone(),
+            leadership,
+            streams: self.streams.clone(),
+            supply: self.supply.clone(),
+            bucket: bucket.uncached(),
+            limits: limits.clone(),
+            tenure: Lease::new(clock.clone()),
+            lease: Arc::new(Lease::new(clock.clone())),
+            clock: clock.clone(),
+            halt: halt.clone(),
+            archive_wanted: Notify::new(),
+            progressed: self.streams.lock().progressed.clone(),
+            chores: Default::default(),
+        });
+        node.lease.extend(std::time::Duration::MAX);
+        tokio::spawn(revoke_on_halt(node.lease.clone(), halt.clone()));
+        // It also waits until every earlier entry is applied.
+        node.propose(Command::Evict(THIS_PROCESS)).await?;
+        join_bucket(&node, log).await?;
+
+        halt.spawn_on(&Handle::current(), appender::append_forever(node.clone(), queue));
+        halt.spawn_on(background, archive::archive_forever(node.clone()));
+        halt.spawn_on(background, tenure::beat_forever(node.clone()));
+        halt.spawn_on(background, housekeeping::ask_for_chores_forever(node.clone()));
+        halt.spawn_on(background, housekeeping::expire_forever(node.clone()));
+        halt.spawn_on(background, housekeeping::sweep_forever(node.clone()));
+        Ok(WalService { node, appends })
+    }
+}
+
+async fn join_bucket(node: &Node, log: Uuid) -> Result<(), StartError> {
     let incarnation = node.streams.lock().state.archive.incarnation;
     if incarnation > 0 {
-        tenure::check_holder(&node.bucket, identity, incarnation).await?;
+        tenure::check_holder(&node.bucket, log, incarnation).await?;
         archive::catch_up(node).await?;
     } else {
-        let incarnation = tenure::claim(&node.bucket, identity, &node.limits).await?;
+        let incarnation = tenure::claim(&node.bucket, log, &node.limits).await?;
         node.propose(Command::Begin(archive::take_over(&node.bucket, incarnation).await?)).await?;
     }
     tenure::beat(node).await
 }
 
-async fn stop_on_halt(node: Arc<Node>) {
-    node.halt.raised().await;
-    node.lease.revoke();
-    node.raft.shutdown().await.ok();
+async fn stop_on_halt(raft: Raft, halt: Halt) {
+    halt.raised().await;
+    raft.shutdown().await.ok();
 }
 
-async fn read_or_create_identity(disk: &dyn Disk) -> Result<Uuid, JournalError> {
-    if disk.list().await?.iter().any(|name| name == IDENTITY_FILE) {
-        return Ok(Identity::unseal(&disk.read(IDENTITY_FILE).await?)?.0);
-    }
-    if !segment_numbers(disk).await?.is_empty() {
-        return Err(JournalError::Damaged(format!("file {IDENTITY_FILE} is missing")));
-    }
-    let identity = Identity(Uuid::new_v4());
-    create_whole(disk, IDENTITY_FILE, identity.seal().into()).await?;
-    Ok(identity.0)
+async fn revoke_on_halt(lease: Arc<Lease>, halt: Halt) {
+    halt.raised().await;
+    lease.lose();
 }

@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record, Versioned};
+use tarn_platform::cluster::{Holder, HolderId, Moment, Seat, Service};
 use tarn_platform::log::{Append, Claim, Lineage, LogError};
 
 use crate::archive::{ArchiveIndex, Contents, Cut};
+use crate::holds::{Holds, THIS_PROCESS};
 use crate::past::Past;
 
 /// Counted for every unarchived record on top of its bytes, for its share of the memory and disk around it.
@@ -18,7 +20,8 @@ const RECORD_OVERHEAD_BYTES: u64 = 512;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     Append(Append),
-    Claim(DatabaseId),
+    /// From another process, it comes with the seat that gives the right to it.
+    Claim(DatabaseId, Option<(Seat, HolderId)>),
     Publish(DatabaseId, Publication),
     Retire(DatabaseId, Life),
     /// The next archive object is in the bucket.
@@ -44,6 +47,16 @@ pub(crate) enum Command {
         database: DatabaseId,
         releases: u64,
     },
+    Pin {
+        database: DatabaseId,
+        epoch: Epoch,
+        holder: HolderId,
+        in_use: Vec<Generation>,
+    },
+    /// Alone in its entry, whose index makes the holder's id.
+    Enrol(Service, String),
+    Evict(HolderId),
+    Take(Seat, HolderId),
 }
 
 /// Only `Command::Claim` gives a claim.
@@ -104,6 +117,7 @@ pub(crate) struct State {
     /// The streams that have changed since the last archive object.
     fresh: BTreeMap<DatabaseId, Fresh>,
     pub unarchived_bytes: u64,
+    pub holds: Holds,
 }
 
 impl Versioned for State {
@@ -125,7 +139,16 @@ impl State {
     pub(crate) fn apply(&mut self, command: Command) -> Outcome {
         match command {
             Command::Append(append) => self.append(append)?,
-            Command::Claim(database) => return self.claim(database).map(Some),
+            Command::Claim(database, right) => return self.claim(database, right).map(Some),
+            Command::Pin { database, epoch, holder, in_use } => {
+                self.head(database).check_writer(epoch).and(self.holds.check_enrolled(holder))?;
+                self.holds.set_pins(database, holder, in_use);
+            }
+            Command::Enrol(service, address) => {
+                self.holds.enrol(Holder { id: HolderId(self.moment()), service, address })
+            }
+            Command::Evict(holder) => self.holds.evict(holder),
+            Command::Take(seat, holder) => self.holds.take(seat, holder)?,
             Command::Publish(database, publication) => self.publish(database, publication)?,
             Command::Retire(database, life) if life > self.head(database).life => self.retire(database, life),
             Command::Fork { branch, parent, through } => self.fork(branch, parent, through)?,
@@ -150,6 +173,15 @@ impl State {
 
     pub(crate) fn has_begun(&self) -> bool {
         self.archive.incarnation > 0
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        Moment { incarnation: self.archive.incarnation, index: self.applied_index }
+    }
+
+    /// Some come twice.
+    pub(crate) fn databases(&self) -> impl Iterator<Item = DatabaseId> {
+        self.archive.streams.keys().chain(self.fresh.keys()).copied()
     }
 
     pub(crate) fn head(&self, database: DatabaseId) -> &Head {
@@ -204,8 +236,11 @@ impl State {
         Ok(())
     }
 
-    fn claim(&mut self, database: DatabaseId) -> Result<Claim, LogError> {
+    fn claim(&mut self, database: DatabaseId, right: Option<(Seat, HolderId)>) -> Result<Claim, LogError> {
+        right.map_or(Ok(()), |(seat, holder)| self.holds.check_seated(seat, holder))?;
         self.head(database).check_live()?;
+        let holder = right.map_or(THIS_PROCESS, |(_, holder)| holder);
+        self.holds.set_pins(database, holder, vec![self.head(database).generation()]);
         let (incarnation, lineage) = (self.archive.incarnation, self.lineage(database));
         let head = &mut self.change(database).head;
         head.epoch = Epoch { incarnation, counter: head.epoch.counter + 1 };
@@ -227,6 +262,10 @@ impl State {
     }
 
     fn fork(&mut self, branch: DatabaseId, parent: DatabaseId, through: Option<Lsn>) -> Result<(), LogError> {
+        if self.head(branch).past.origin.is_some_and(|origin| origin.parent == parent) {
+            // A retry.
+            return Ok(());
+        }
         if *self.head(branch) != Head::default() {
             return Err(LogError::OutOfOrder { last: self.head(branch).last });
         }
@@ -244,6 +283,7 @@ impl State {
     }
 
     fn retire(&mut self, database: DatabaseId, life: Life) {
+        self.holds.set_pins(database, THIS_PROCESS, Vec::new());
         let head = &mut self.change(database).head;
         // Ends the epoch as a claim would, which also tells a writer that is only watching.
         (head.epoch.counter, head.claimed_at) = (head.epoch.counter + 1, head.last);

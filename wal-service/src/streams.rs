@@ -1,10 +1,8 @@
-//! The replicated state, with what only this node knows of each stream: who watches it, and which bases are pinned.
-//!
-//! Pins are not logged. They belong to a claim, and every writer claims again after a restart.
+//! The replicated state, with what only this node knows of each stream: who watches it, and when it last changed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use tarn_format::{DatabaseId, Epoch, Generation};
+use tarn_format::{DatabaseId, Epoch};
 use tarn_platform::log::{Progress, Retention, StreamStatus};
 use tokio::sync::watch;
 
@@ -14,22 +12,45 @@ pub(crate) struct Streams {
     pub state: State,
     max_unfolded_bytes: u64,
     watchers: HashMap<DatabaseId, watch::Sender<StreamStatus>>,
-    pins: HashMap<DatabaseId, Vec<Generation>>,
+    /// The last entry that may have changed each stream's status, and the same in order of entry.
+    announced_at: HashMap<DatabaseId, u64>,
+    announcements: BTreeSet<(u64, DatabaseId)>,
+    /// The last entry that may have changed a status or the holders.
+    pub news: watch::Sender<u64>,
+    /// Signalled after each archive object and each heartbeat.
+    pub progressed: watch::Sender<()>,
 }
 
 impl Streams {
     pub(crate) fn new(max_unfolded_bytes: u64) -> Self {
-        Self { state: State::default(), max_unfolded_bytes, watchers: HashMap::new(), pins: HashMap::new() }
+        Self {
+            state: State::default(),
+            max_unfolded_bytes,
+            watchers: HashMap::new(),
+            announced_at: HashMap::new(),
+            announcements: BTreeSet::new(),
+            news: watch::Sender::new(0),
+            progressed: watch::Sender::new(()),
+        }
     }
 
     pub(crate) fn apply(&mut self, index: u64, commands: Vec<Command>) -> Vec<Outcome> {
         self.state.applied_index = index;
         let apply_one = |command: Command| {
             let affected = match &command {
-                Command::Claim(database) | Command::Publish(database, _) | Command::Retire(database, _) => {
-                    vec![*database]
+                Command::Claim(database, _)
+                | Command::Publish(database, _)
+                | Command::Retire(database, _)
+                | Command::Fork { branch: database, .. } => vec![*database],
+                Command::Archived(contents) => {
+                    self.progressed.send_replace(());
+                    contents.streams.keys().copied().collect()
                 }
-                Command::Archived(contents) => contents.streams.keys().copied().collect(),
+                Command::Begin(archive) => archive.streams.keys().copied().collect(),
+                Command::Enrol(..) | Command::Evict(_) => {
+                    self.news.send_replace(index);
+                    Vec::new()
+                }
                 _ => Vec::new(),
             };
             let outcome = self.state.apply(command);
@@ -41,7 +62,9 @@ impl Streams {
 
     pub(crate) fn replace(&mut self, state: State) {
         self.state = state;
-        self.watchers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|database| self.announce(database));
+        let known: BTreeSet<_> = self.state.databases().chain(self.announced_at.keys().copied()).collect();
+        known.into_iter().for_each(|database| self.announce(database));
+        self.news.send_replace(self.state.applied_index);
     }
 
     pub(crate) fn watch(&mut self, database: DatabaseId) -> watch::Receiver<StreamStatus> {
@@ -49,21 +72,16 @@ impl Streams {
         self.watchers.entry(database).or_insert_with(|| watch::Sender::new(status)).subscribe()
     }
 
-    /// Returns whether some base may have lost its pin.
-    pub(crate) fn set_pins(&mut self, database: DatabaseId, in_use: Vec<Generation>) -> bool {
-        let before = self.pins.remove(&database).unwrap_or_default();
-        let current = self.state.head(database).generation();
-        let is_looser = before.iter().any(|generation| *generation < current && !in_use.contains(generation));
-        if !in_use.is_empty() {
-            self.pins.insert(database, in_use);
-        }
-        is_looser
+    /// Every replica gives at least those that did change, so a follower of the news can change replicas.
+    pub(crate) fn statuses_changed_after(&self, index: u64) -> Vec<(DatabaseId, StreamStatus)> {
+        let changed = self.announcements.range((index + 1, DatabaseId(0))..);
+        changed.map(|(_, database)| (*database, self.status(*database))).collect()
     }
 
     /// The archived head is enough: whatever a later one lends or keeps, it lists too, or is a later base.
     pub(crate) fn progress(&self, database: DatabaseId) -> Progress {
         let archived = self.state.archive.head(database);
-        let mut pinned = self.pins.get(&database).cloned().unwrap_or_default();
+        let mut pinned = self.state.holds.pins(database).to_vec();
         let from = pinned.iter().max().map_or(archived.generation(), |newest| archived.generation().min(*newest));
         let settled_before = if archived.claimed_at <= archived.folded() { archived.epoch } else { Epoch::default() };
         pinned.extend(archived.past.earlier());
@@ -98,6 +116,12 @@ impl Streams {
     }
 
     fn announce(&mut self, database: DatabaseId) {
+        let index = self.state.applied_index;
+        if let Some(earlier) = self.announced_at.insert(database, index) {
+            self.announcements.remove(&(earlier, database));
+        }
+        self.announcements.insert((index, database));
+        self.news.send_replace(index);
         match self.watchers.get(&database) {
             Some(watcher) if watcher.is_closed() => drop(self.watchers.remove(&database)),
             Some(watcher) => {

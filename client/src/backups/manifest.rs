@@ -40,7 +40,11 @@ pub fn sha256(bytes: &[u8]) -> String {
 impl Manifest {
     pub fn encode(&self) -> Result<Vec<u8>> {
         let backup = to_raw_value(self)?;
-        Ok(serde_json::to_vec(&Envelope { version: VERSION, sha256: sha256(backup.get().as_bytes()), backup: &backup })?)
+        Ok(serde_json::to_vec(&Envelope {
+            version: VERSION,
+            sha256: sha256(backup.get().as_bytes()),
+            backup: &backup,
+        })?)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {

@@ -73,7 +73,8 @@ impl Backup {
                 frames: Frames::default(),
             };
             let first = download.next().await?;
-            let description = Description::unseal(&first).map_err(|error| failure_in(&first).unwrap_or(error.into()))?;
+            let description =
+                Description::unseal(&first).map_err(|error| failure_in(&first).unwrap_or(error.into()))?;
             let taken_at = SystemTime::UNIX_EPOCH + Duration::from_micros(description.taken_at_us.try_into()?);
             let manifest = Manifest {
                 tenant: api.tenant.clone(),

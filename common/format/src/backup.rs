@@ -149,7 +149,8 @@ mod tests {
 
     #[test]
     fn frames_come_out_whole_however_they_arrive() {
-        let (sent, mut frames, mut taken) = ([Bytes::from("first"), Bytes::from("next")], Frames::default(), Vec::new());
+        let (sent, mut frames, mut taken) =
+            ([Bytes::from("first"), Bytes::from("next")], Frames::default(), Vec::new());
         for byte in sent.clone().into_iter().flat_map(frame).flatten() {
             frames.push(&[byte]);
             taken.extend(frames.take(5).unwrap());

@@ -46,6 +46,13 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
         self
     }
 
+    /// Keeps the description, and has one handler answer every request to these paths.
+    pub fn answered_by<T: 'static>(self, handler: impl Handler<T, ()>) -> Api {
+        let paths = self.paths.as_object().into_iter().flat_map(|paths| paths.keys());
+        let router = paths.fold(Router::new(), |router, path| router.route(path, routing::any(handler.clone())));
+        self.finish(|_| router)
+    }
+
     /// Gives the routes their state, and perhaps layers.
     pub fn finish(self, finish: impl FnOnce(Router<S>) -> Router) -> Api {
         Api { router: finish(self.router), paths: self.paths, schemas: self.schemas }
@@ -81,14 +88,18 @@ impl Api {
                 },
             },
         });
+        let no_route =
+            async || ApiError::not_found("there is no such route").hint("GET /openapi.json lists the routes.");
+        self.router = self.router.route("/openapi.json", routing::get(Json(description)));
+        self.into_routes().fallback(no_route)
+    }
+
+    /// Only the routes, for a process that leaves the other paths to another.
+    pub fn into_routes(self) -> Router {
         let wrong_method = async |method: Method| {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", format!("this route does not take {method}"))
         };
-        let no_route =
-            async || ApiError::not_found("there is no such route").hint("GET /openapi.json lists the routes.");
-        (self.router.route("/openapi.json", routing::get(Json(description))))
-            .method_not_allowed_fallback(wrong_method)
-            .fallback(no_route)
+        self.router.method_not_allowed_fallback(wrong_method)
     }
 }
 
@@ -140,7 +151,8 @@ impl Operation<'_> {
 
     /// A body that is not JSON.
     pub fn raw_body(&mut self, content_type: &str, meaning: &str) {
-        self.fields["requestBody"] = json!({ "description": meaning, "required": true, "content": { content_type: {} } });
+        self.fields["requestBody"] =
+            json!({ "description": meaning, "required": true, "content": { content_type: {} } });
     }
 
     pub(crate) fn query<T: JsonSchema>(&mut self) {

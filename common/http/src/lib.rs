@@ -2,12 +2,14 @@
 
 mod api;
 mod error;
+mod forward;
 mod listener;
 mod reply;
 mod request;
 
 pub use api::{Api, Describe, Operation};
 pub use error::{ApiError, Problem};
+pub use forward::{Forwarder, answer_forwarded};
 pub use listener::{Peer, serve};
 pub use reply::{Created, NoContent};
 pub use request::{Body, MAX_NAME_BYTES, Path, Query, authorization};

@@ -35,7 +35,14 @@ const KEEPALIVE: TcpKeepalive =
 pub struct Peer {
     /// The client's address, and ours.
     pub addresses: (SocketAddr, SocketAddr),
-    _place: Arc<OwnedSemaphorePermit>,
+    /// A forwarded request has its place in the process that the client reached.
+    _place: Option<Arc<OwnedSemaphorePermit>>,
+}
+
+impl Peer {
+    pub(crate) fn forwarded(addresses: (SocketAddr, SocketAddr)) -> Self {
+        Self { addresses, _place: None }
+    }
 }
 
 /// Connections beyond `max_connections` wait in the listener's queue. With `tls`, plain HTTP is not spoken.
@@ -60,7 +67,8 @@ async fn converse(
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-    let peer = Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), _place: Arc::new(place) };
+    let peer = Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), _place: Some(Arc::new(place)) };
+    let peer = move |_: &Request<Incoming>| Some(peer.clone());
     match tls {
         Some(tls) => answer(tokio::time::timeout(HANDSHAKE_TIME, tls.accept(socket)).await??, router, peer).await,
         None => answer(socket, router, peer).await,
@@ -68,13 +76,13 @@ async fn converse(
 }
 
 /// When the client leaves, the future of its request is dropped.
-async fn answer(
+pub(crate) async fn answer(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
-    peer: Peer,
+    peer: impl Fn(&Request<Incoming>) -> Option<Peer>,
 ) -> io::Result<()> {
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(peer.clone());
+        peer(&request).map(|peer| request.extensions_mut().insert(peer));
         router.clone().oneshot(request.map(|body| Drained(Some(body))))
     });
     let mut builder = http1::Builder::new();

@@ -14,6 +14,8 @@ pub const INCARNATIONS: Series = Series("incarnations");
 pub const ARCHIVE: Series = Series("log/archive");
 /// Summaries of the archive up to the object of the same number.
 pub const ARCHIVE_INDEXES: Series = Series("log/index");
+/// The voters of a replicated log. The newest counts.
+pub const ROSTERS: Series = Series("log/voters");
 
 impl Series {
     pub fn folder(self) -> Path {

@@ -3,6 +3,7 @@
 pub mod base;
 mod bucket;
 mod clock;
+pub mod cluster;
 pub mod compute;
 pub mod control;
 pub mod fair;

@@ -3,7 +3,7 @@
 //! Every method may be called, and its future polled, from any thread and runtime.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
 use tokio::sync::watch;
 
+use crate::cluster::Seat;
 use crate::fair::Share;
 use crate::{BucketError, Clock};
 
@@ -19,8 +20,8 @@ use crate::{BucketError, Clock};
 #[async_trait]
 pub trait Log: Send + Sync {
     /// Makes the caller the database's only writer, and pins the base it returns and every later one.
-    /// A database that the log has not seen is empty.
-    async fn claim(&self, database: DatabaseId) -> Result<Claim, LogError>;
+    /// A database that the log has not seen is empty. A caller in another process must hold the seat.
+    async fn claim(&self, database: DatabaseId, seat: Seat) -> Result<Claim, LogError>;
 
     /// Queues the records *during the call*, which never blocks, and resolves once they are durable.
     ///
@@ -43,7 +44,7 @@ pub trait Log: Send + Sync {
     /// Changes at each claim and publication, and when `folding_lags` does; not at each append.
     fn watch(&self, database: DatabaseId) -> watch::Receiver<StreamStatus>;
 
-    /// This node's lease, to check at every snapshot.
+    /// This node's lease, to take before a claim and to check at every snapshot. Once it is lost there is another.
     fn lease(&self) -> Arc<Lease>;
 
     /// Replaces the writer's pins. The bases in `in_use` and all that are newer than the newest of them stay
@@ -56,12 +57,16 @@ pub trait Log: Send + Sync {
     async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError>;
 
     /// Asks for the files that hold a database's deleted rows to be merged. A later publication tells that they were.
-    async fn compact(&self, _database: DatabaseId) -> Result<(), LogError> {
-        Ok(())
-    }
+    async fn compact(&self, database: DatabaseId) -> Result<(), LogError>;
 
     /// Gives up a claim and its pins.
-    async fn release(&self, database: DatabaseId, epoch: Epoch) -> Result<(), LogError>;
+    async fn release(&self, database: DatabaseId, epoch: Epoch) -> Result<(), LogError> {
+        match self.pin(database, epoch, Vec::new()).await {
+            // The claim has ended already.
+            Err(LogError::Fenced { .. } | LogError::Dropped | LogError::Evicted) => Ok(()),
+            outcome => outcome,
+        }
+    }
 }
 
 /// The log as the storage node and control see it.
@@ -70,7 +75,7 @@ pub trait LogUpkeep: Log {
     /// Waits until some database needs the storage node. The same chore may come more than once.
     async fn next_chore(&self) -> Result<(DatabaseId, Chore), LogError>;
 
-    /// Fails unless this deployment is sure that it still holds the bucket.
+    /// Fails unless this deployment is sure that it still holds the bucket, and the database is the caller's to keep.
     async fn progress(&self, database: DatabaseId) -> Result<Progress, LogError>;
 
     /// Makes a base the newest, unless one of its generation or later already is.
@@ -105,7 +110,7 @@ pub trait LogUpkeep: Log {
     async fn erased(&self, database: DatabaseId) -> Result<(), LogError>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Chore {
     Fold,
     /// A writer needs the room that deleted rows take.
@@ -233,6 +238,11 @@ pub enum LogError {
     /// The outcome of an append is unknown. The writer closes the database and claims it again.
     #[error("the log is unavailable: {0}")]
     Unavailable(String),
+    /// Nothing was written.
+    #[error("this node has lost its lease")]
+    Evicted,
+    #[error("another storage node has taken over the database")]
+    Reassigned,
 }
 
 impl From<BucketError> for LogError {
@@ -246,12 +256,13 @@ impl From<BucketError> for LogError {
 pub struct Lease {
     clock: Clock,
     expires_us: AtomicU64,
+    is_lost: AtomicBool,
 }
 
 impl Lease {
     /// A lease that is not valid until it is extended.
     pub fn new(clock: Clock) -> Self {
-        Self { clock, expires_us: AtomicU64::new(0) }
+        Self { clock, expires_us: AtomicU64::new(0), is_lost: AtomicBool::new(false) }
     }
 
     pub fn is_valid(&self) -> bool {
@@ -263,7 +274,14 @@ impl Lease {
         self.expires_us.store(until.as_micros().try_into().unwrap_or(u64::MAX), Ordering::Release);
     }
 
-    pub fn revoke(&self) {
+    /// Ends it for good.
+    pub fn lose(&self) {
+        self.is_lost.store(true, Ordering::Release);
         self.expires_us.store(0, Ordering::Release);
+    }
+
+    /// One that has merely run out may still be extended.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Acquire)
     }
 }

@@ -126,7 +126,8 @@ impl Reservation {
             self.bytes = bytes;
             return;
         }
-        let (allowance, taken_bytes) = (fiber::allowance().or(self.allowance.clone()), bytes.saturating_sub(FREE_BYTES));
+        let (allowance, taken_bytes) =
+            (fiber::allowance().or(self.allowance.clone()), bytes.saturating_sub(FREE_BYTES));
         *self = Self { allowance, bytes, taken_bytes, should_spill: false };
         let caps = self.allowance.iter().flat_map(|allowance| &allowance.0);
         caps.for_each(|cap| _ = cap.pool.0.fetch_add(taken_bytes, Ordering::Relaxed));

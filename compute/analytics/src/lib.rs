@@ -65,7 +65,12 @@ impl Engine {
             })
             .enable_all()
             .build()?;
-        Ok(Self { runtime: Some(runtime), threads, pool: Pool::new(threads), caches: Arc::new(Caches::new(bucket, cache_bytes)) })
+        Ok(Self {
+            runtime: Some(runtime),
+            threads,
+            pool: Pool::new(threads),
+            caches: Arc::new(Caches::new(bucket, cache_bytes)),
+        })
     }
 }
 
@@ -92,7 +97,8 @@ impl Analytics for Engine {
             let outcome = run(builder, job.root, job.outputs, &sender).await;
             sender.send(outcome.map(|()| None)).await.ok();
         });
-        let task = self.runtime.as_ref().expect("the engine is alive").spawn(self.pool.task(job.share, running.boxed()));
+        let task =
+            self.runtime.as_ref().expect("the engine is alive").spawn(self.pool.task(job.share, running.boxed()));
         Ok(Some(Box::new(Running { receiver, context, task: task.abort_handle(), has_ended: false })))
     }
 }

@@ -127,7 +127,11 @@ impl<T> Future for Task<T> {
         CURRENT.set(None);
         seat.change(|phase, _, state| {
             state.queue.charge(seat.share, began.elapsed().as_nanos() as u64);
-            if progress.is_pending() && phase == (Phase::Running { was_woken: true }) { Phase::Queued } else { Phase::Idle }
+            if progress.is_pending() && phase == (Phase::Running { was_woken: true }) {
+                Phase::Queued
+            } else {
+                Phase::Idle
+            }
         });
         progress
     }
@@ -157,7 +161,8 @@ pub fn inherit<T: 'static>(future: BoxFuture<'static, T>) -> BoxFuture<'static, 
 
 /// Ends the running task's turn if it has had its slice and another tenant has tasks.
 pub async fn pause() {
-    let is_over = |(seat, began): &(Arc<Seat>, Instant)| began.elapsed() >= SLICE && seat.pool.state.lock().tenants.len() > 1;
+    let is_over =
+        |(seat, began): &(Arc<Seat>, Instant)| began.elapsed() >= SLICE && seat.pool.state.lock().tenants.len() > 1;
     let mut must_yield = CURRENT.with_borrow(|current| current.as_ref().is_some_and(is_over));
     // Unlike the runtime's own yield, it is back in the queue before the next task is chosen.
     std::future::poll_fn(|context| match std::mem::take(&mut must_yield) {

@@ -121,7 +121,8 @@ fn sample(cx: &Context, table: &Relation) -> Result<(Vec<Vec<Value>>, f64)> {
     let (first, last) = (end(Direction::Forward)?, end(Direction::Backward)?);
     let stretch = (last - first + 1).div_ceil(SPOTS).max(ROWS_PER_SPOT);
     if let Some(base) = view.folded(table.storage).base {
-        let starts = (first..=last).step_by(stretch as usize).map(|id| key::row(table.storage, RowId(id)).to_vec().into());
+        let starts =
+            (first..=last).step_by(stretch as usize).map(|id| key::row(table.storage, RowId(id)).to_vec().into());
         fiber::wait_interruptibly(base.expect(starts.collect())).map_err(interrupted)?;
     }
     let (mut rows, mut total) = (Vec::new(), 0.0);

@@ -67,10 +67,14 @@ impl Passwords {
     }
 }
 
+/// The last dot parts the role from the tenant.
+pub(crate) fn split_user(user: &str) -> (&str, &str) {
+    user.rsplit_once('.').unwrap_or((user, DEFAULT_TENANT))
+}
+
 impl<'a> Account<'a> {
-    /// The last dot of `user` parts the role from the tenant.
     pub fn find(shared: &Shared, user: &'a str) -> Self {
-        let (role_name, tenant_name) = user.rsplit_once('.').unwrap_or((user, DEFAULT_TENANT));
+        let (role_name, tenant_name) = split_user(user);
         let (role_name, tenant) = (truncate(role_name), shared.node.control().tenant_named(tenant_name));
         let role = tenant.as_ref().and_then(|tenant| tenant.role_named(role_name));
         let role =

@@ -20,6 +20,8 @@ use std::time::Duration;
 
 pub use tarn_exec::analytics::Analytics;
 use tarn_exec::session::Node;
+use tarn_http::Forwarder;
+use tarn_platform::cluster::Cluster;
 use tarn_platform::control::Quota;
 use tarn_platform::{Bases, Bucket, Clock, Control, Log};
 use tarn_txn::{Environment, Limits};
@@ -33,6 +35,7 @@ use crate::account::Passwords;
 pub use crate::admission::max_http_connections;
 use crate::cores::{Cores, Task};
 use crate::http::Transactions;
+pub use crate::http::routes_answered_by;
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
 use crate::pgwire::Tls;
@@ -45,6 +48,8 @@ pub struct Config {
     pub log: Arc<dyn Log>,
     pub bases: Arc<dyn Bases>,
     pub control: Arc<dyn Control>,
+    /// Without it, this node serves every tenant.
+    pub cluster: Option<Arc<Cluster>>,
     /// Without it, the row executor runs everything.
     pub analytics: Option<Arc<dyn Analytics>>,
     pub bucket: Bucket,
@@ -85,6 +90,8 @@ pub fn start(config: Config) -> io::Result<Server> {
         throttle: Throttle::new(),
         transactions: Transactions::default(),
         tasks,
+        peers: config.cluster.map(|cluster| Peers { forwarder: Forwarder::new(cluster.clone()), cluster }),
+        overdue: CancellationToken::new(),
     });
     config.listener.set_nonblocking(true)?;
     let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared)?);
@@ -99,15 +106,21 @@ pub struct Server(Arc<Shared>);
 impl Server {
     /// Stops accepting, ends each session once it is idle or the drain time is up, and closes every database.
     pub async fn shutdown(&self) {
-        let Shared { node, draining, connections, .. } = &*self.0;
+        let Shared { node, draining, overdue, connections, .. } = &*self.0;
         draining.cancel();
         node.begin_drain();
         connections.close();
         if tokio::time::timeout(DRAIN_TIME, connections.wait()).await.is_err() {
+            overdue.cancel();
             node.terminate_all();
             connections.wait().await;
         }
         node.close_databases().await;
+    }
+
+    /// Takes sessions and cancel requests from the other compute nodes.
+    pub fn add_routes(&self, router: &mut tarn_rpc::Router) {
+        pgwire::add_routes(&self.0, router);
     }
 
     /// In Prometheus's text format.
@@ -121,6 +134,9 @@ struct Shared {
     tls: Option<Tls>,
     metrics: Metrics,
     draining: CancellationToken,
+    /// The time for draining is up.
+    overdue: CancellationToken,
+    peers: Option<Peers>,
     connections: TaskTracker,
     /// Gives a role that does not exist a steady salt, so that logging in does not reveal which do.
     mock_salt_secret: [u8; 32],
@@ -129,4 +145,9 @@ struct Shared {
     transactions: Transactions,
     /// Sessions on their way from HTTP to a core. The limit on HTTP connections bounds it.
     tasks: mpsc::UnboundedSender<Task>,
+}
+
+struct Peers {
+    cluster: Arc<Cluster>,
+    forwarder: Forwarder,
 }

@@ -10,24 +10,29 @@ use crate::{DatabaseState, Server};
 
 #[async_trait]
 impl Compute for Server {
-    async fn is_active(&self, database: DatabaseId) -> bool {
+    async fn is_active(&self, _: TenantId, database: DatabaseId) -> bool {
         self.database_state(database).await == DatabaseState::Active
     }
 
-    async fn suspend(&self, database: DatabaseId) -> Result<(), Refusal> {
+    async fn suspend(&self, _: TenantId, database: DatabaseId) -> Result<(), Refusal> {
         self.suspend_database(database).await.map_err(refusal)
     }
 
-    async fn forget(&self, database: DatabaseId) {
+    async fn forget(&self, _: TenantId, database: DatabaseId) {
         self.0.node.forget_database(database);
     }
 
-    async fn roles_named_in(&self, database: DatabaseId) -> Result<Vec<u32>, Refusal> {
-        self.copy_step(move |node| node.roles_named_in(database)).await.map_err(refusal)
+    async fn roles_named_in(&self, tenant: TenantId, database: DatabaseId) -> Result<Vec<u32>, Refusal> {
+        self.copy_step(move |node| node.roles_named_in(tenant, database)).await.map_err(refusal)
     }
 
-    async fn read_for_backup(&self, database: DatabaseId, after: Vec<u8>) -> Result<(Content, Vec<u8>), Refusal> {
-        self.copy_step(move |node| node.read_for_backup(database, after)).await.map_err(refusal)
+    async fn read_for_backup(
+        &self,
+        tenant: TenantId,
+        database: DatabaseId,
+        after: Vec<u8>,
+    ) -> Result<(Content, Vec<u8>), Refusal> {
+        self.copy_step(move |node| node.read_for_backup(tenant, database, after)).await.map_err(refusal)
     }
 
     async fn load_backup(&self, tenant: TenantId, database: DatabaseId, step: Load) -> Result<(), Refusal> {

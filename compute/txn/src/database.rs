@@ -9,8 +9,9 @@ use bytes::Bytes;
 use futures::future::{join, join_all, try_join_all};
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Epoch, Item, Lsn, Publication, Record, RecordBuilder, RunId};
+use tarn_platform::cluster::Seat;
 use tarn_platform::fair::{Priority, Share, ShareCell};
-use tarn_platform::log::{Claim, Lease, Lineage};
+use tarn_platform::log::{Claim, Lease, Lineage, LogError};
 use tarn_platform::run::Run;
 use tarn_platform::usage::Meter;
 use tarn_platform::{Bases, Bucket, Clock, Log, fiber};
@@ -76,7 +77,6 @@ pub struct Environment {
     pub(crate) runtime: Handle,
     pub(crate) run_blocks: BlockCache,
     pages: Arc<PageCaches>,
-    lease: Arc<Lease>,
 }
 
 impl Environment {
@@ -93,7 +93,6 @@ impl Environment {
         Self {
             run_blocks: BlockCache::with_weighter((run_bytes >> 14).max(1), run_bytes as u64, BlockWeight),
             pages: PageCaches::new(limits.cache_bytes - run_bytes),
-            lease: log.lease(),
             log,
             bases,
             bucket,
@@ -115,6 +114,8 @@ impl Environment {
 pub struct Database {
     id: DatabaseId,
     share: ShareCell,
+    /// The one that it was opened under. After that is lost, another node may have written the database.
+    lease: Arc<Lease>,
     pub(crate) this: Weak<Self>,
     pub(crate) environment: Arc<Environment>,
     pub(crate) meter: Arc<Meter>,
@@ -147,6 +148,7 @@ impl Database {
         let database = Arc::new_cyclic(|this| Self {
             id,
             share: ShareCell::new(share),
+            lease: environment.log.lease(),
             this: this.clone(),
             environment: environment.clone(),
             meter: environment.meter(id),
@@ -172,10 +174,11 @@ impl Database {
     /// Claims the stream, opens its base and replays the log after it.
     pub(crate) fn load(&self, is_first: bool) -> Result<()> {
         let environment = &self.environment;
-        let Claim { epoch, publication, last_lsn, lineage } = match fiber::wait(environment.log.claim(self.id)) {
-            Ok(claim) => claim,
-            Err(error) => return self.fail_with(error),
-        };
+        let Claim { epoch, publication, last_lsn, lineage } =
+            match fiber::wait(environment.log.claim(self.id, Seat::Tenant(self.share().tenant))) {
+                Ok(claim) => claim,
+                Err(error) => return self.fail_with(error),
+            };
         self.tail.lock().epoch = epoch;
         if is_first {
             self.tail.lock().lsn = last_lsn;
@@ -221,7 +224,8 @@ impl Database {
             if ancestor.is_some() && self.delta_bytes() > environment.limits.delta_bytes / INHERITED_SHARE {
                 return Ok(false);
             }
-            let records = early.next_if(|(start, _)| *start == lsn).map_or_else(|| fiber::wait(read(lsn)), |read| read.1);
+            let records =
+                early.next_if(|(start, _)| *start == lsn).map_or_else(|| fiber::wait(read(lsn)), |read| read.1);
             let mut records = records.map_err(Error::closed)?;
             if records.is_empty() {
                 return Err(Error::closed(format!("the log ends at {lsn} and should reach {last_lsn}")));
@@ -312,6 +316,9 @@ impl Database {
     }
 
     pub fn check_open(&self) -> Result<()> {
+        if self.lease.is_lost() {
+            self.fail(LogError::Evicted);
+        }
         self.closed.get().map_or(Ok(()), |cause| Err(Error::Closed(cause.clone())))
     }
 
@@ -330,7 +337,7 @@ impl Database {
     pub(crate) fn check_lease(&self) -> Result<()> {
         self.wake()?;
         let mut waited = Duration::ZERO;
-        while !self.environment.lease.is_valid() && self.closed.get().is_none() {
+        while !self.lease.is_valid() && self.check_open().is_ok() {
             if waited >= LEASE_PATIENCE {
                 return Err(Error::closed("this node's lease has run out"));
             }

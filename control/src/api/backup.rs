@@ -15,13 +15,16 @@ use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tarn_format::backup::{self, Content, Description, Frames, MAX_DESCRIPTION_BYTES, MAX_PART_BYTES, PART_BYTES, Part};
+use tarn_format::backup::{
+    self, Content, Description, Frames, MAX_DESCRIPTION_BYTES, MAX_PART_BYTES, PART_BYTES, Part,
+};
 use tarn_format::{DatabaseId, TenantId, Versioned};
 use tarn_http::{ApiError, Body, Created, Describe, MAX_NAME_BYTES, Operation, Path};
 use tarn_platform::Control;
 use tarn_platform::compute::Load;
 use tarn_platform::control::{
-    Actor, ControlError, Database, DatabaseGrant, FIRST_ROLE_OID, Limit, MAX_RESTORE_WINDOW_SECONDS, Setting, Source, Tenant,
+    Actor, ControlError, Database, DatabaseGrant, FIRST_ROLE_OID, Limit, MAX_RESTORE_WINDOW_SECONDS, Setting, Source,
+    Tenant,
 };
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -106,7 +109,7 @@ impl Management {
 
     async fn end_copy(&self, tenant: TenantId, stream: DatabaseId, is_kept: bool) {
         if !is_kept {
-            self.compute.forget(stream).await;
+            self.compute.forget(tenant, stream).await;
         }
         self.control.end_copy(tenant, stream, is_kept).await;
     }
@@ -123,7 +126,7 @@ impl Management {
         stream: DatabaseId,
         sender: &mpsc::Sender<Bytes>,
     ) -> Result<()> {
-        let roles = self.compute.roles_named_in(stream).await.map_err(refused)?;
+        let roles = self.compute.roles_named_in(tenant, stream).await.map_err(refused)?;
         let description = describe(&*self.current(tenant)?, database, roles, taken_at_us);
         // What could not be restored is no backup.
         check(&description)?;
@@ -131,7 +134,7 @@ impl Management {
         let (mut number, mut after) = (0, Vec::new());
         loop {
             self.current(tenant)?;
-            let (content, last) = self.compute.read_for_backup(stream, after).await.map_err(refused)?;
+            let (content, last) = self.compute.read_for_backup(tenant, stream, after).await.map_err(refused)?;
             let is_end = matches!(content, Content::End);
             (number, after) = (number + 1, last);
             send(sender, Part { number, content }).await?;
@@ -142,7 +145,14 @@ impl Management {
     }
 
     /// Returns the roles that it created.
-    async fn receive(&self, tenant: &Tenant, name: &str, id: DatabaseId, upload: &mut Upload, by: &Actor) -> Result<Vec<String>> {
+    async fn receive(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        id: DatabaseId,
+        upload: &mut Upload,
+        by: &Actor,
+    ) -> Result<Vec<String>> {
         let description: Description = upload.next(MAX_DESCRIPTION_BYTES).await?;
         check(&description)?;
         let roles = self.control.place_roles(tenant.id, description.roles.clone()).await.map_err(failed)?;

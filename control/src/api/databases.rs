@@ -9,9 +9,7 @@ use tarn_platform::control::{self, Change, FIRST_ROLE_OID, MAX_RESTORE_WINDOW_SE
 
 use super::access::{By, InTenant};
 use super::page::{Page, Paging};
-use super::{
-    Management, Result, Service, State, check_name, failed, missing, parse_time, path_in, refused, roles, unless_gone,
-};
+use super::{Management, Result, State, check_name, failed, missing, parse_time, path_in, refused, roles, unless_gone};
 use crate::audit::Deed;
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,14 +50,14 @@ enum DatabaseState {
 }
 
 pub(super) async fn view(management: &Management, tenant: &Tenant, database: &control::Database) -> Database {
-    let is_active = management.compute.is_active(database.id).await;
+    let is_active = management.compute.is_active(tenant.id, database.id).await;
     Database {
         name: database.name.clone(),
         owner: tenant.roles.get(&database.owner).map(|owner| owner.name.clone()).unwrap_or_default(),
         state: if is_active { DatabaseState::Active } else { DatabaseState::Suspended },
         parent: database.parent.and_then(|oid| tenant.databases.get(&oid)).map(|parent| parent.name.clone()),
         restore_window_seconds: database.restore_window_seconds,
-        node: (management.nodes)().into_iter().find(|node| node.service == Service::Compute).map(|node| node.listen),
+        node: management.topology.owner(tenant.id).await,
     }
 }
 
@@ -133,7 +131,7 @@ pub(super) async fn delete(
         return Err(ApiError::conflict("cannot drop a template database"));
     }
     unless_gone(management.control.apply(tenant.id, vec![Change::DropDatabase { oid: database.oid }], by).await)?;
-    management.compute.forget(database.id).await;
+    management.compute.forget(tenant.id, database.id).await;
     Ok(NoContent)
 }
 
@@ -144,7 +142,7 @@ pub(super) async fn suspend(
     Path(name): Path,
 ) -> Result<Json<Database>> {
     let database = named(&tenant, &name)?;
-    management.compute.suspend(database.id).await.map_err(refused)?;
+    management.compute.suspend(tenant.id, database.id).await.map_err(refused)?;
     management.control.record(&tenant, &by, Deed::new("database.suspend", &name)).await.map_err(failed)?;
     Ok(Json(view(&management, &tenant, database).await))
 }

@@ -27,7 +27,7 @@ use tarn_platform::Clock;
 use tarn_platform::compute::{Compute, Refusal};
 use tarn_platform::control::{ControlError, Tenant};
 
-pub use self::nodes::{Node, NodeRole, NodeState, Service};
+pub use self::nodes::{Node, NodeRole, NodeState, Service, Topology};
 use crate::ControlService;
 
 const MAX_PASSWORD_BYTES: usize = 1024;
@@ -38,7 +38,7 @@ pub struct Management {
     pub compute: Arc<dyn Compute>,
     pub clock: Clock,
     pub operator_token: String,
-    pub nodes: Box<dyn Fn() -> Vec<Node> + Send + Sync>,
+    pub topology: Arc<dyn Topology>,
 }
 
 type State = axum::extract::State<Arc<Management>>;
@@ -62,8 +62,16 @@ impl Management {
             .route("POST /v1/tenants/{tenant}/databases/{database}/suspend", "Suspend a database", databases::suspend)
             .route("POST /v1/tenants/{tenant}/databases/{database}/restore", "Restore a database", restore::restore)
             .route("POST /v1/tenants/{tenant}/databases/{database}/reset", "Reset a branch", restore::reset)
-            .route("GET /v1/tenants/{tenant}/databases/{database}/quota", "Show a database's limits", database_quota::show)
-            .route("PUT /v1/tenants/{tenant}/databases/{database}/quota", "Set a database's limits", database_quota::change)
+            .route(
+                "GET /v1/tenants/{tenant}/databases/{database}/quota",
+                "Show a database's limits",
+                database_quota::show,
+            )
+            .route(
+                "PUT /v1/tenants/{tenant}/databases/{database}/quota",
+                "Set a database's limits",
+                database_quota::change,
+            )
             .route("GET /v1/tenants/{tenant}/databases/{database}/usage", "Show a database's usage", usage::of_database)
             .route("POST /v1/tenants/{tenant}/databases/{database}/backup", "Stream a backup", backup::take)
             .route("POST /v1/tenants/{tenant}/databases/{database}/from-backup", "Restore a backup", backup::restore)

@@ -1,11 +1,22 @@
 //! `/v1/nodes`.
 
+use async_trait::async_trait;
 use axum::Json;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tarn_format::TenantId;
 
 use super::access::Operator;
 use super::{Result, State};
+
+/// Where the services run.
+#[async_trait]
+pub trait Topology: Send + Sync {
+    fn nodes(&self) -> Vec<Node>;
+
+    /// The compute node that serves a tenant's databases, if one does just now.
+    async fn owner(&self, tenant: TenantId) -> Option<String>;
+}
 
 #[derive(Serialize, JsonSchema)]
 pub struct Node {
@@ -14,9 +25,12 @@ pub struct Node {
     pub listen: String,
     pub state: NodeState,
     pub role: NodeRole,
+    pub zone: Option<String>,
+    /// Why it is not ready.
+    pub trouble: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Service {
     Control,
@@ -30,15 +44,18 @@ pub enum Service {
 pub enum NodeState {
     Ready,
     NotReady,
+    Down,
 }
 
 #[derive(Clone, Copy, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeRole {
     Active,
+    Standby,
     Leader,
+    Follower,
 }
 
 pub(super) async fn list(_: Operator, management: State) -> Result<Json<Vec<Node>>> {
-    Ok(Json((management.nodes)()))
+    Ok(Json(management.topology.nodes()))
 }

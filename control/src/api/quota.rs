@@ -86,12 +86,14 @@ pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Quota>> {
 pub(super) async fn change(
     _: Operator,
     InTenant(tenant): InTenant,
-    By(by): By, management: State,
+    By(by): By,
+    management: State,
     Body(quota): Body<Quota>,
 ) -> Result<Json<Quota>> {
     let mut edits = quota.limits.edits()?;
     if let Some(name) = quota.priority {
-        let unknown = || ApiError::invalid(format!("priority is one of {}", Priority::ALL.map(Priority::name).join(", ")));
+        let unknown =
+            || ApiError::invalid(format!("priority is one of {}", Priority::ALL.map(Priority::name).join(", ")));
         let priority = name.map(|name| Priority::named(&name).ok_or_else(unknown)).transpose()?;
         edits.push((Limit::Priority, priority.map(Priority::weight)));
     }

@@ -30,7 +30,8 @@ pub(super) struct DroppedDatabase {
 
 pub(super) async fn restore(
     InTenant(tenant): InTenant,
-    By(by): By, management: State,
+    By(by): By,
+    management: State,
     Path(name): Path,
     Body(Restore { to }): Body<Restore>,
 ) -> Result<Json<Database>> {
@@ -44,14 +45,25 @@ pub(super) async fn restore(
     replace(&management, &tenant, live.unwrap_or(&source.database).oid, source, by).await
 }
 
-pub(super) async fn reset(InTenant(tenant): InTenant, By(by): By, management: State, Path(name): Path) -> Result<Json<Database>> {
+pub(super) async fn reset(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<Json<Database>> {
     let branch = databases::named(&tenant, &name)?;
     replace(&management, &tenant, branch.oid, tenant.parent_source(branch).map_err(failed)?, by).await
 }
 
-async fn replace(management: &Management, tenant: &Tenant, oid: u32, source: Source, by: Actor) -> Result<Json<Database>> {
+async fn replace(
+    management: &Management,
+    tenant: &Tenant,
+    oid: u32,
+    source: Source,
+    by: Actor,
+) -> Result<Json<Database>> {
     if let Some(replaced) = management.control.restore_database(tenant.id, oid, source, by).await.map_err(failed)? {
-        management.compute.forget(replaced).await;
+        management.compute.forget(tenant.id, replaced).await;
     }
     let tenant = management.control.tenant(tenant.id).unwrap_or_default();
     let restored = tenant.databases.get(&oid).ok_or_else(|| failed(ControlError::UnknownDatabase(oid)))?;
@@ -71,7 +83,12 @@ pub(super) async fn list_dropped(
     Ok(paging.by_name(BTreeMap::from_iter(dropped).values(), |dropped| &dropped.name)?.show(Clone::clone))
 }
 
-pub(super) async fn purge(InTenant(tenant): InTenant, By(by): By, management: State, Path(name): Path) -> Result<NoContent> {
+pub(super) async fn purge(
+    InTenant(tenant): InTenant,
+    By(by): By,
+    management: State,
+    Path(name): Path,
+) -> Result<NoContent> {
     for Source { database, .. } in tenant.dropped_sources(&name, management.clock.wall_us()) {
         management.control.purge_database(tenant.id, database.oid, by.clone()).await.map_err(failed)?;
     }

@@ -60,8 +60,9 @@ pub(super) async fn delete(_: Operator, By(by): By, management: State, Path(name
     if name == DEFAULT_TENANT {
         return Err(ApiError::conflict(format!("tenant \"{name}\" cannot be deleted")));
     }
+    let Some(tenant) = management.control.tenant_named(&name) else { return Ok(NoContent) };
     for database in management.control.delete_tenant(&name, by).await.map_err(failed)? {
-        management.compute.forget(database).await;
+        management.compute.forget(tenant.id, database).await;
     }
     Ok(NoContent)
 }

@@ -17,12 +17,13 @@ use tarn_format::run::{RunBuilder, Write};
 use tarn_format::{
     DatabaseId, Direction, Epoch, Item, KeyRange, Lsn, Publication, RecordBuilder, RowId, RunId, StorageId, key,
 };
+use tarn_platform::cluster::Seat;
 use tarn_platform::log::{Append, LogError};
 use tarn_platform::run::Run;
 use tarn_platform::runtime::{Priority, ServiceThread};
 use tarn_platform::{Base, BaseReaders, Bases, Bucket, Clock, Log, LogUpkeep, ObjectPath, layout};
 use tarn_storage::{Delays, StorageNode};
-use tarn_wal::{Limits, LocalDisk, NoPeers, Setup, WalService};
+use tarn_wal::{Limits, LocalDisk, Setup, WalService};
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 
@@ -60,8 +61,8 @@ impl Deployment {
             limits: Limits { archive_interval: SOON, takeover_after: Duration::ZERO, ..Limits::default() },
             background: Handle::current(),
         };
-        let log = Arc::new(thread.handle().spawn(WalService::start(setup, NoPeers)).await.unwrap().unwrap());
-        let claim = log.claim(database).await.unwrap();
+        let log = Arc::new(thread.handle().spawn(WalService::start(setup)).await.unwrap().unwrap());
+        let claim = log.claim(database, Seat::Control).await.unwrap();
         let (epoch, last) = (claim.epoch, claim.last_lsn);
         let mut deployment =
             Self { log, storage: None, bucket, database, epoch, last, model: Model::new(), _disk: (thread, data) };
@@ -71,7 +72,7 @@ impl Deployment {
 
     async fn switch_to(&mut self, database: DatabaseId) {
         self.log.release(self.database, self.epoch).await.unwrap();
-        let claim = self.log.claim(database).await.unwrap();
+        let claim = self.log.claim(database, Seat::Control).await.unwrap();
         (self.database, self.epoch, self.last) = (database, claim.epoch, claim.last_lsn);
     }
 
@@ -94,7 +95,13 @@ impl Deployment {
         }
         let records = vec![record.finish(self.last.0 as i64)];
         self.log
-            .append(Append { share: Default::default(), database: self.database, epoch: self.epoch, previous: self.last, records })
+            .append(Append {
+                share: Default::default(),
+                database: self.database,
+                epoch: self.epoch,
+                previous: self.last,
+                records,
+            })
             .await
             .unwrap();
         self.last = self.last.next();
@@ -246,7 +253,7 @@ async fn an_uncommitted_run_goes_only_once_its_epoch_has() {
     let store = tempfile::tempdir().unwrap();
     let mut tarn = Deployment::start(&store).await;
     tarn.upload(1, TABLE, 10).await;
-    tarn.epoch = tarn.log.claim(DATABASE).await.unwrap().epoch;
+    tarn.epoch = tarn.log.claim(DATABASE, Seat::Control).await.unwrap().epoch;
     let in_flight = layout::run(DATABASE, tarn.upload(1, TABLE, 10).await);
     tarn.commit(&[]).await;
     tarn.eventually(&[], async || tarn.objects("log").await.is_empty()).await;

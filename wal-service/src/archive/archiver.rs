@@ -6,7 +6,7 @@ use std::time::Duration;
 use tarn_format::{FormatError, Versioned};
 use tarn_platform::history::Stretch;
 use tarn_platform::log::{Chore, LogError};
-use tarn_platform::{BucketError, layout, metrics};
+use tarn_platform::{Bucket, BucketError, layout, metrics};
 
 use super::Contents;
 use super::restore::newest_sequence;
@@ -37,15 +37,38 @@ pub(crate) async fn archive_forever(node: Arc<Node>) {
     }
 }
 
-/// Checks at start that the log and the archive end together, but for an upload that a crash left unrecorded.
+/// Checks at start that the log and the archive end together, but for uploads that were left unrecorded.
 pub(crate) async fn catch_up(node: &Node) -> Result<(), StartError> {
     let recorded = node.streams.lock().state.archive.sequence;
-    match newest_sequence(&node.bucket).await? {
-        newest if newest < recorded => Err(StartError::ArchiveLost { sequence: recorded }),
-        newest if newest == recorded => Ok(()),
-        newest if newest == recorded + 1 => adopt(node, newest).await,
-        _ => Err(StartError::StaleData),
+    let newest = newest_sequence(&node.bucket).await?;
+    if newest < recorded {
+        return Err(StartError::ArchiveLost { sequence: recorded });
     }
+    for sequence in recorded + 1..=newest {
+        match adopt(node, sequence).await {
+            Err(StartError::Bucket(BucketError::NotFound(_))) => return Err(StartError::StaleData),
+            adopted => adopted?,
+        }
+    }
+    Ok(())
+}
+
+/// Uploads what a stopping replica knows to be committed, without telling raft. A leader adopts it later.
+pub(crate) async fn flush(bucket: &Bucket, mut state: State) -> Result<(), BucketError> {
+    while !state.is_archived() {
+        let (contents, object) = state.cut().encode();
+        let path = layout::ARCHIVE.object(contents.sequence);
+        match bucket.create(&path, object).await {
+            Err(BucketError::AlreadyExists(_)) => {}
+            outcome => return outcome,
+        }
+        let found = Contents::decode(&bucket.get(&path).await?)?;
+        if found.incarnation != contents.incarnation || found.through_index >= contents.through_index {
+            break;
+        }
+        state.apply(Command::Archived(found)).ok();
+    }
+    Ok(())
 }
 
 async fn archive_once(node: &Node) -> Result<(), StartError> {
@@ -67,7 +90,7 @@ async fn archive_once(node: &Node) -> Result<(), StartError> {
     }
 }
 
-/// Accepts an object that is already there, if it is an upload of ours whose success we never learned of.
+/// Accepts an object that is already there, if it is an upload of this log's whose success was never recorded.
 async fn adopt(node: &Node, sequence: u64) -> Result<(), StartError> {
     let object = node.bucket.get(&layout::ARCHIVE.object(sequence)).await?;
     let contents = Contents::decode(&object).map_err(BucketError::from)?;
@@ -108,6 +131,5 @@ async fn record(node: &Node, contents: Contents) -> Result<(), LogError> {
     };
     node.propose(Command::Archived(contents)).await?;
     newly_published.into_iter().for_each(|database| node.ask_for(database, Chore::Collect));
-    node.progressed.send_replace(());
     Ok(())
 }

@@ -9,7 +9,7 @@ mod index;
 mod object;
 mod restore;
 
-pub(crate) use archiver::{archive_forever, catch_up};
+pub(crate) use archiver::{archive_forever, catch_up, flush};
 pub(crate) use index::{ArchiveIndex, Extent};
 pub(crate) use object::{Contents, Cut};
 pub(crate) use restore::take_over;

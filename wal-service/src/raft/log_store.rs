@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, VoteOf};
-use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tarn_format::Versioned;
@@ -23,6 +23,8 @@ use super::Types;
 use crate::Halt;
 use crate::disk::Disk;
 use crate::journal::{Journal, JournalError, Supply};
+
+const MESSAGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Operation {
@@ -206,6 +208,24 @@ impl RaftLogReader<Types> for LogStore {
         let contents = self.contents.lock();
         let entries = contents.entries.range(from).take_while(|(index, _)| range.contains(index));
         Ok(entries.map(|(_, entry)| entry.clone()).collect())
+    }
+
+    /// What goes to a follower in one message.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
+        let (contents, mut taken_bytes) = (self.contents.lock(), 0);
+        let has_room = |entry: &&EntryOf<Types>| {
+            let size_bytes =
+                if let EntryPayload::Normal(commands) = &entry.payload { commands.record_bytes() } else { 0 };
+            taken_bytes += size_bytes;
+            taken_bytes == size_bytes || taken_bytes <= MESSAGE_BYTES
+        };
+        Ok(contents
+            .entries
+            .range(start..end.max(start))
+            .map(|(_, entry)| entry)
+            .take_while(has_room)
+            .cloned()
+            .collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {

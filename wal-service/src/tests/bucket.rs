@@ -9,7 +9,7 @@ use super::streams::publication;
 use super::*;
 
 async fn start_elsewhere(bucket: &Bucket, limits: Limits) -> Result<WalService, StartError> {
-    WalService::start(Setup { limits, ..setup(&SimulatedDisk::default(), bucket) }, NoPeers).await
+    WalService::start(Setup { limits, ..setup(&SimulatedDisk::default(), bucket) }).await
 }
 
 async fn eventually(is_done: impl AsyncFn() -> bool) {
@@ -159,6 +159,6 @@ async fn folded_objects_are_swept_but_for_the_fence() {
     eventually(async || bucket.list_series(layout::ARCHIVE).await.unwrap() == [1]).await;
     assert_eq!(log.read(DATABASE, Lsn(0), 1).await, Err(LogError::Trimmed { folded: Lsn(5) }));
     log.shutdown().await.unwrap();
-    let claim = start_elsewhere(&bucket, limits).await.unwrap().claim(DATABASE).await.unwrap();
+    let claim = start_elsewhere(&bucket, limits).await.unwrap().claim(DATABASE, Seat::Control).await.unwrap();
     assert_eq!((claim.publication, claim.last_lsn), (Some(publication(1, 5)), Lsn(5)));
 }

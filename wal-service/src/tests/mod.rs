@@ -14,13 +14,14 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Epoch, Item, Lsn, Record, RecordBuilder};
+use tarn_platform::cluster::Seat;
 use tarn_platform::log::{Append, LogError};
 use tarn_platform::{Bucket, Clock, Log};
 use tokio::runtime::Handle;
 
 use crate::raft::{LogStore, Machine, Types};
 use crate::streams::Streams;
-use crate::{Disk, Halt, Limits, LocalDisk, NoPeers, Setup, StartError, WalService};
+use crate::{Disk, Halt, Limits, LocalDisk, Setup, StartError, WalService};
 use simulated_disk::SimulatedDisk;
 
 const DATABASE: DatabaseId = DatabaseId(1);
@@ -46,7 +47,7 @@ fn setup(disk: &SimulatedDisk, bucket: &Bucket) -> Setup {
 }
 
 async fn start(disk: &SimulatedDisk, bucket: &Bucket) -> Result<WalService, StartError> {
-    WalService::start(setup(disk, bucket), NoPeers).await
+    WalService::start(setup(disk, bucket)).await
 }
 
 fn record(number: u64, value_bytes: usize) -> Record {
@@ -63,7 +64,7 @@ struct Writer {
 
 impl Writer {
     async fn claim(log: &WalService) -> Result<Self, LogError> {
-        let claim = log.claim(DATABASE).await?;
+        let claim = log.claim(DATABASE, Seat::Control).await?;
         let mut records = Vec::new();
         while (records.len() as u64) < claim.last_lsn.0 {
             records.extend(log.read(DATABASE, Lsn(records.len() as u64), 20_000).await?);
@@ -93,7 +94,7 @@ impl Writer {
 
 /// A new log with some records of 100 bytes.
 async fn written(setup: Setup, count: usize) -> (WalService, Writer) {
-    let log = WalService::start(setup, NoPeers).await.unwrap();
+    let log = WalService::start(setup).await.unwrap();
     let mut writer = Writer::claim(&log).await.unwrap();
     for _ in 0..count {
         writer.commit(&log, 100).await.unwrap();

@@ -9,7 +9,16 @@ use super::*;
 
 pub fn publication(generation: u64, lsn: u64) -> Publication {
     let (generation, lsn, checkpoint) = (Generation(generation), Lsn(lsn), Default::default());
-    Publication { database: DATABASE, generation, lsn, commit_time_us: 0, incarnation: 1, checkpoint, size_bytes: 0, unmerged_from: None }
+    Publication {
+        database: DATABASE,
+        generation,
+        lsn,
+        commit_time_us: 0,
+        incarnation: 1,
+        checkpoint,
+        size_bytes: 0,
+        unmerged_from: None,
+    }
 }
 
 async fn three_records() -> (WalService, Writer) {
@@ -105,6 +114,6 @@ async fn a_dropped_database_takes_nothing_more() {
     let (log, mut writer) = three_records().await;
     log.drop_stream(DATABASE).await.unwrap();
     assert_eq!(writer.commit(&log, 1).await, Err(LogError::Dropped));
-    assert_eq!(log.claim(DATABASE).await, Err(LogError::Dropped));
+    assert_eq!(log.claim(DATABASE, Seat::Control).await, Err(LogError::Dropped));
     assert_eq!(log.checkpoint(DATABASE, Lsn(3)).await, Err(LogError::Dropped));
 }

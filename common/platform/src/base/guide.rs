@@ -83,7 +83,11 @@ pub(super) fn list_files(manifest: &VersionedManifest, database: DatabaseId) -> 
 }
 
 /// Reads the index of each file that no `earlier` guide has marked.
-pub(super) async fn make_all(files: Vec<File>, bucket: &Bucket, earlier: Vec<Guide>) -> Result<Vec<Guide>, BucketError> {
+pub(super) async fn make_all(
+    files: Vec<File>,
+    bucket: &Bucket,
+    earlier: Vec<Guide>,
+) -> Result<Vec<Guide>, BucketError> {
     let mut earlier: HashMap<_, _> = earlier.into_iter().map(|guide| (guide.path, guide.marks)).collect();
     let (mut makings, mut mark_count) = (Vec::new(), 0);
     for file in files {

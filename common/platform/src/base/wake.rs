@@ -156,7 +156,10 @@ impl WakeObject {
         };
         let from_start = is_within.then(|| &entries[entries.partition_point(|(key, _)| &key[..] < start)..])?;
         let inside = from_start.iter().skip_while(|(key, _)| key == start && !range.contains(key));
-        inside.take_while(|(key, _)| range.contains(key)).map(|(key, value)| Some((key.clone(), value.clone()?))).collect()
+        inside
+            .take_while(|(key, _)| range.contains(key))
+            .map(|(key, value)| Some((key.clone(), value.clone()?)))
+            .collect()
     }
 }
 

@@ -31,7 +31,8 @@ pub async fn aws_settings() -> SdkConfig {
         .or_else(ProfileFileRegionProvider::new())
         .or_else(Region::from_static(DEFAULT_REGION));
     let loader = aws_config::from_env().region(region);
-    let endpoint = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].iter().find_map(|name| env::var(name).ok());
+    let endpoint =
+        ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].iter().find_map(|name| env::var(name).ok());
     // After loading, so that the services which hand out credentials keep their own endpoints.
     let settings = loader.load().await;
     match endpoint {

@@ -75,7 +75,8 @@ impl DiskCache {
     pub(super) async fn prefetch(&self, bucket: &Bucket, parts: Vec<(Path, Range<u64>)>) {
         let (mut missing, chunk_bytes) = (BTreeSet::new(), CHUNK_BYTES as u64);
         for (path, range) in parts {
-            let keys = (range.start / chunk_bytes..range.end.div_ceil(chunk_bytes)).map(|number| (path.clone(), number));
+            let keys =
+                (range.start / chunk_bytes..range.end.div_ceil(chunk_bytes)).map(|number| (path.clone(), number));
             missing.extend(keys.filter(|key| !self.chunks.contains(key)));
         }
         let fetch = |key| self.read_chunk(bucket, key, 0..0).map(drop);

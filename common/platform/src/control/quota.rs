@@ -68,7 +68,8 @@ impl Tenant {
 
     /// At the lower of the operator's priority and the tenant's own.
     pub fn share(&self) -> Share {
-        let weight = self.operator_quota.priority().weight().min(self.own_quota.get(Limit::Priority).unwrap_or(u64::MAX));
+        let weight =
+            self.operator_quota.priority().weight().min(self.own_quota.get(Limit::Priority).unwrap_or(u64::MAX));
         Share { tenant: self.id, priority: Priority::of_weight(weight) }
     }
 }

@@ -126,10 +126,11 @@ impl<K: Clone + Eq + Hash, V: Clone> FairCache<K, V> {
 
 impl<K: Eq + Hash, V> Shard<K, V> {
     fn choose_giver(&mut self, now: Instant) -> TenantId {
-        let (giver, times_left) = self.giver.filter(|(giver, _)| self.tenants.contains_key(giver)).unwrap_or_else(|| {
-            let greatest = self.tenants.iter().max_by_key(|(_, tenant)| tenant.holding.excess(now));
-            (*greatest.expect("a full shard has a tenant").0, self.tenants.len() / TENANTS_PER_EVICTION)
-        });
+        let (giver, times_left) =
+            self.giver.filter(|(giver, _)| self.tenants.contains_key(giver)).unwrap_or_else(|| {
+                let greatest = self.tenants.iter().max_by_key(|(_, tenant)| tenant.holding.excess(now));
+                (*greatest.expect("a full shard has a tenant").0, self.tenants.len() / TENANTS_PER_EVICTION)
+            });
         self.giver = times_left.checked_sub(1).map(|times_left| (giver, times_left));
         giver
     }

@@ -12,8 +12,8 @@ use std::sync::atomic::AtomicU64;
 
 pub(crate) use operator::Offloaded;
 use tarn_format::{ColumnLayout, StorageId};
-use tarn_platform::usage::Meter;
 use tarn_platform::fair::Share;
+use tarn_platform::usage::Meter;
 use tarn_sql::catalog::Catalog;
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::JoinOutput;

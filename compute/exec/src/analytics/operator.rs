@@ -79,7 +79,8 @@ impl<'p> Offloaded<'p> {
 /// `None` if a quota leaves too little.
 fn reserve_budget(cx: &Context) -> Option<Reservation> {
     let wanted_bytes = cx.session.query_memory_bytes();
-    let share_bytes = fiber::allowance().and_then(|allowance| Some(allowance.spare_bytes().min(allowance.room()?.0 / ROOM_SHARE)));
+    let share_bytes =
+        fiber::allowance().and_then(|allowance| Some(allowance.spare_bytes().min(allowance.room()?.0 / ROOM_SHARE)));
     let bytes = wanted_bytes.min(share_bytes.unwrap_or(usize::MAX));
     (bytes >= wanted_bytes.min(MIN_JOB_BYTES)).then(|| Reservation::of(bytes).ok()).flatten()
 }

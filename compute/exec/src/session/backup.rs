@@ -4,6 +4,7 @@ use tarn_format::backup::Content;
 use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::compute::Load;
 use tarn_platform::control::Limit;
+use tarn_platform::fair::Share;
 use tarn_platform::fiber;
 use tarn_txn::{Attachment, Isolation};
 use tarn_types::{Oid, Result};
@@ -15,19 +16,19 @@ use crate::store::Copying;
 const PID: u32 = 0;
 
 impl Node {
-    pub fn roles_named_in(&self, id: DatabaseId) -> Result<Vec<Oid>> {
-        self.copying(id, |copying| copying.roles())
+    pub fn roles_named_in(&self, tenant: TenantId, id: DatabaseId) -> Result<Vec<Oid>> {
+        self.copying(tenant, id, |copying| copying.roles())
     }
 
-    pub fn read_for_backup(&self, id: DatabaseId, mut after: Vec<u8>) -> Result<(Content, Vec<u8>)> {
-        Ok((self.copying(id, |copying| copying.read(&mut after))?, after))
+    pub fn read_for_backup(&self, tenant: TenantId, id: DatabaseId, mut after: Vec<u8>) -> Result<(Content, Vec<u8>)> {
+        Ok((self.copying(tenant, id, |copying| copying.read(&mut after))?, after))
     }
 
     pub fn load_backup(&self, tenant: TenantId, id: DatabaseId, step: Load) -> Result<()> {
         if let Load::Definitions(entries, _) | Load::Data(entries) = &step {
             self.require_room(tenant, id, entries.size_bytes() as u64)?;
         }
-        self.copying(id, |copying| {
+        self.copying(tenant, id, |copying| {
             match &step {
                 Load::Definitions(entries, roles) => copying.load_definitions(entries, roles)?,
                 Load::EndOfDefinitions => copying.settle_definitions()?,
@@ -39,14 +40,15 @@ impl Node {
         if matches!(step, Load::End) {
             // Counters are read when a database opens.
             self.close_database(id)?;
-            self.copying(id, |copying| copying.check_counters())?;
+            self.copying(tenant, id, |copying| copying.check_counters())?;
             self.close_database(id)?;
         }
         Ok(())
     }
 
-    fn copying<T>(&self, id: DatabaseId, work: impl FnOnce(&Copying) -> Result<T>) -> Result<T> {
-        let open = self.open_database(id, Default::default())?;
+    fn copying<T>(&self, tenant: TenantId, id: DatabaseId, work: impl FnOnce(&Copying) -> Result<T>) -> Result<T> {
+        let priority = self.control().tenant(tenant).unwrap_or_default().share().priority;
+        let open = self.open_database(id, Share { tenant, priority })?;
         let transaction = Attachment::new(open.database.clone(), PID).begin(Isolation::ReadCommitted);
         let outcome = work(&Copying { transaction, shared: &open.state.catalog });
         open.idleness.restart(self.clock().monotonic());

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tarn_format::TenantId;
 use tarn_platform::control::{Database, Role};
 use tarn_platform::fiber::Interrupt;
@@ -22,6 +23,7 @@ use crate::access;
 const MAX_SESSIONS: usize = 10_000;
 
 /// A client that has proved who it is.
+#[derive(Serialize, Deserialize)]
 pub struct Login {
     pub tenant: TenantId,
     pub role: Oid,

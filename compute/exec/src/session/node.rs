@@ -9,9 +9,9 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tarn_format::{DatabaseId, TenantId};
-use tarn_platform::usage::Meter;
 use tarn_platform::control::Quota;
 use tarn_platform::fair::Share;
+use tarn_platform::usage::Meter;
 use tarn_platform::{Clock, Control, fiber};
 use tarn_txn::{Database, Environment};
 use tarn_types::{Oid, Result, datetime};
@@ -146,7 +146,8 @@ impl Node {
         }
         let listeners = Arc::<Listeners>::default();
         let recipients = listeners.clone();
-        let database = Database::open(&self.environment, id, share, move |notification| recipients.deliver(&notification))?;
+        let database =
+            Database::open(&self.environment, id, share, move |notification| recipients.deliver(&notification))?;
         let open = Arc::new(OpenDatabase {
             database,
             state: DatabaseState::default(),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -81,6 +82,11 @@ impl Caller {
     }
 }
 
+pub(super) fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
+    let pair = String::from_utf8(BASE64.decode(authorization(headers, "Basic")?).ok()?).ok()?;
+    pair.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
+}
+
 fn addresses(parts: &Parts) -> (SocketAddr, SocketAddr) {
     parts.extensions.get::<Peer>().expect("the listener adds it to every request").addresses
 }
@@ -92,13 +98,11 @@ impl FromRequestParts<Arc<Shared>> for Caller {
         if let Some(token) = authorization(&parts.headers, "Bearer") {
             return Self::with_key(shared, parts, token).map_err(sql_error);
         }
-        let pair =
-            authorization(&parts.headers, "Basic").and_then(|pair| String::from_utf8(BASE64.decode(pair).ok()?).ok());
-        let Some((user, password)) = pair.as_ref().and_then(|pair| pair.split_once(':')) else {
+        let Some((user, password)) = basic_credentials(&parts.headers) else {
             return Err(ApiError::unauthorized("this needs a role's password or an API key")
                 .hint("Use Basic authentication as role.tenant, or send Authorization: Bearer KEY."));
         };
-        Self::with_password(shared, parts, user, password).await.map_err(sql_error)
+        Self::with_password(shared, parts, &user, &password).await.map_err(sql_error)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod caller;
 mod format;
+mod forward;
 mod neon;
 mod query;
 mod statement;
@@ -14,7 +15,9 @@ mod websocket;
 
 use std::sync::Arc;
 
+use axum::handler::Handler;
 use axum::http::StatusCode;
+use axum::middleware;
 use tarn_http::{Api, ApiError};
 use tarn_types::Error;
 
@@ -28,15 +31,24 @@ type State = axum::extract::State<Arc<Shared>>;
 
 impl Server {
     pub fn routes(&self) -> Api {
-        Api::default()
-            .route("POST /v1/query", "Run a statement, or a batch of them", query::run)
-            .route("POST /v1/transactions", "Begin a transaction that spans requests", transactions::begin)
-            .route("POST /v1/transactions/{id}/commit", "Commit a transaction", transactions::commit)
-            .route("DELETE /v1/transactions/{id}", "Roll back a transaction", transactions::roll_back)
-            .route("POST /sql", "Run SQL for @neondatabase/serverless", neon::run)
-            .route("GET /v2", "Speak PostgreSQL's protocol over a WebSocket", websocket::open)
-            .finish(|router| router.with_state(self.0.clone()))
+        let to_owner = middleware::from_fn_with_state(self.0.clone(), forward::to_owner);
+        api().finish(|router| router.route_layer(to_owner).with_state(self.0.clone()))
     }
+}
+
+/// The same routes, for a process that has no compute node of its own.
+pub fn routes_answered_by<T: 'static>(handler: impl Handler<T, ()>) -> Api {
+    api().answered_by(handler)
+}
+
+fn api() -> Api<Arc<Shared>> {
+    Api::default()
+        .route("POST /v1/query", "Run a statement, or a batch of them", query::run)
+        .route("POST /v1/transactions", "Begin a transaction that spans requests", transactions::begin)
+        .route("POST /v1/transactions/{id}/commit", "Commit a transaction", transactions::commit)
+        .route("DELETE /v1/transactions/{id}", "Roll back a transaction", transactions::roll_back)
+        .route("POST /sql", "Run SQL for @neondatabase/serverless", neon::run)
+        .route("GET /v2", "Speak PostgreSQL's protocol over a WebSocket", websocket::open)
 }
 
 impl From<Failure> for ApiError {

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -113,12 +114,19 @@ fn header_of<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
     parts.headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or_default())
 }
 
+pub(super) fn user(headers: &HeaderMap) -> Option<String> {
+    Some(decoded(Url::parse(str::from_utf8(headers.get(CONNECTION_STRING)?.as_bytes()).ok()?).ok()?.username()))
+}
+
+fn decoded(part: &str) -> String {
+    percent_decode_str(part).decode_utf8_lossy().into_owned()
+}
+
 /// The driver's `authToken` may be an API key, which then takes the place of the user and the password.
 async fn log_in(shared: &Shared, parts: &Parts, connection_string: &str) -> Result<Login> {
     let url = Url::parse(connection_string).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
     let url =
         url.ok_or_else(|| err!(INVALID_AUTHORIZATION_SPECIFICATION, "{CONNECTION_STRING} is not a postgresql:// URL"))?;
-    let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let caller = match authorization(&parts.headers, "Bearer") {
         Some(token) => Caller::with_key(shared, parts, token)?,
         None => {

@@ -124,7 +124,8 @@ pub(super) async fn serve(
             Visit { session: &session, client: &client, metrics: &shared.metrics.cores[core], may_stay }
                 .run(work, chunks)
         });
-        let (outcome, is_in_transaction) = session.meter().measure_polls(ran).await.unwrap_or_else(|error| (Err(error.into()), false));
+        let (outcome, is_in_transaction) =
+            session.meter().measure_polls(ran).await.unwrap_or_else(|error| (Err(error.into()), false));
         let Some(sequel) = sequel.as_mut().filter(|_| is_in_transaction && !session.must_end()) else {
             break Some((rest, outcome));
         };

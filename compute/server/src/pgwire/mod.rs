@@ -4,6 +4,7 @@
 //! and all that came with it, and the replies leave in one write.
 
 mod backend;
+mod forward;
 mod frontend;
 mod linger;
 mod messages;
@@ -21,12 +22,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use tarn_exec::session::{Session, Severity};
+use tarn_exec::session::{Login, Session, Severity};
 use tarn_platform::fiber::{self, Interrupt};
 use tarn_types::{Error, Result, err};
 use tokio::time::{Instant, Sleep};
 
 pub(crate) use backend::Output;
+pub(crate) use forward::add_routes;
 pub(crate) use scram::mock_verifier;
 pub(crate) use socket::Socket;
 pub(crate) use startup::{parse_options, truncate};
@@ -50,38 +52,52 @@ pub(crate) async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>, core
 }
 
 pub(crate) async fn serve_socket(socket: Socket, interrupt: Arc<Interrupt>, shared: Arc<Shared>, core: usize) {
-    let mut runner =
-        Runner { descriptor: socket.descriptor(), interrupt, timer: Box::pin(tokio::time::sleep(HANG_UP_CHECK)) };
-    let wire = Rc::new(Wire::new(socket, shared.clone(), core));
-    let ending = match log_in(&wire, &shared, &mut runner).await {
-        Ok(Some(handler)) => converse(handler, &wire, &mut runner).await,
+    let (mut runner, wire) = (Runner::new(&socket, interrupt), Rc::new(Wire::new(socket, shared.clone(), core)));
+    let ending = match log_in(&wire, &shared).await {
+        Ok(Some((login, None))) => hold_session(login, &wire, &shared, &mut runner).await,
+        Ok(Some((_, Some(owner)))) => owner.relay(&wire, &shared).await,
         Ok(None) => Ok(()),
-        Err(refusal) => {
-            shared.metrics.cores[core].failed_logins.add(1);
-            Err(refusal)
-        }
+        Err(refusal) => Err(count_refusal(&wire, refusal)),
     };
+    take_leave(&wire, ending).await;
+}
+
+async fn serve_forwarded(socket: Socket, login: Login, shared: Arc<Shared>, core: usize) {
+    let (mut runner, wire) = (Runner::new(&socket, Arc::default()), Rc::new(Wire::new(socket, shared.clone(), core)));
+    wire.is_authenticated.set(true);
+    take_leave(&wire, hold_session(login, &wire, &shared, &mut runner).await).await;
+}
+
+/// `None` if the client came only to cancel a statement, or left. With an owner, the session belongs to another node.
+async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>) -> Result<Option<(Login, Option<forward::Owner>)>> {
+    let entering = async {
+        let handshake = tokio::time::timeout(LOGIN_TIME, startup::handshake(wire, shared)).await;
+        let login = handshake.map_err(|_| err!(QUERY_CANCELED, "canceling authentication due to timeout"))??;
+        let Some(login) = login else { return Ok(None) };
+        forward::find_owner(shared, &login).await.map(|owner| Some((login, owner)))
+    };
+    let entered = shared.draining.run_until_cancelled(entering).await;
+    entered.ok_or_else(|| err!(CANNOT_CONNECT_NOW, "the database system is shutting down"))?
+}
+
+async fn hold_session(login: Login, wire: &Rc<Wire>, shared: &Shared, runner: &mut Runner) -> Result<()> {
+    let (client, node, interrupt) = (wire.clone(), shared.node.clone(), runner.interrupt.clone());
+    let open = move || Handler::greet(Session::open(node, login, interrupt, client.clone())?, client).map(Box::new);
+    let handler = runner.run(open).await.flatten().map_err(|refusal| count_refusal(wire, refusal))?;
+    converse(handler, wire, runner).await
+}
+
+fn count_refusal(wire: &Wire, refusal: Error) -> Error {
+    wire.metrics().failed_logins.add(1);
+    refusal
+}
+
+async fn take_leave(wire: &Wire, ending: Result<()>) {
     if let Err(error) = ending {
         tracing::debug!(%error, "a connection ends");
         wire.report(Severity::Fatal, &error);
     }
     let _ = tokio::time::timeout(FAREWELL_TIME, wire.close()).await;
-}
-
-/// `None` if the client came only to cancel a statement, or left.
-async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>, runner: &mut Runner) -> Result<Option<Box<Handler>>> {
-    let handshake = tokio::time::timeout(LOGIN_TIME, startup::handshake(wire, shared));
-    let handshake = shared.draining.run_until_cancelled(handshake).await;
-    let handshake = handshake.ok_or_else(|| err!(CANNOT_CONNECT_NOW, "the database system is shutting down"))?;
-    let Some(login) = handshake.map_err(|_| err!(QUERY_CANCELED, "canceling authentication due to timeout"))?? else {
-        return Ok(None);
-    };
-    let (wire, node, interrupt) = (wire.clone(), shared.node.clone(), runner.interrupt.clone());
-    let open = move || {
-        let session = Session::open(node, login, interrupt, wire.clone())?;
-        Handler::greet(session, wire).map(|handler| Some(Box::new(handler)))
-    };
-    runner.run(open).await?
 }
 
 async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -> Result<()> {
@@ -132,6 +148,10 @@ struct Runner {
 }
 
 impl Runner {
+    fn new(socket: &Socket, interrupt: Arc<Interrupt>) -> Self {
+        Self { descriptor: socket.descriptor(), interrupt, timer: Box::pin(tokio::time::sleep(HANG_UP_CHECK)) }
+    }
+
     async fn run<T: 'static>(&mut self, body: impl FnOnce() -> T + 'static) -> Result<T> {
         let fiber = fiber::run(self.interrupt.clone(), body);
         let mut fiber = fiber.map_err(|cause| err!(OUT_OF_MEMORY, "could not allocate a stack: {cause}"))?;

@@ -20,6 +20,8 @@ pub enum Socket {
     Encrypted(Box<TlsStream<TcpStream>>),
     /// With the client's address, and ours.
     Tunnel(DuplexStream, Box<(SocketAddr, SocketAddr)>),
+    /// From the node that the client reached and logged in at.
+    Forwarded(tarn_rpc::Stream),
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
@@ -38,11 +40,15 @@ impl Socket {
             Self::Plain(stream) => Pin::new(stream),
             Self::Encrypted(stream) => Pin::new(&mut **stream),
             Self::Tunnel(stream, _) => Pin::new(stream),
+            Self::Forwarded(stream) => Pin::new(stream),
         }
     }
 
     pub fn descriptor(&self) -> Option<RawFd> {
-        self.tcp().map(AsRawFd::as_raw_fd)
+        match self {
+            Self::Forwarded(stream) => stream.descriptor(),
+            _ => self.tcp().map(AsRawFd::as_raw_fd),
+        }
     }
 
     /// The client's address, and ours.
@@ -57,7 +63,7 @@ impl Socket {
         match self {
             Self::Plain(stream) => Some(stream),
             Self::Encrypted(stream) => Some(stream.get_ref().0),
-            Self::Tunnel(..) => None,
+            Self::Tunnel(..) | Self::Forwarded(_) => None,
         }
     }
 }

@@ -11,7 +11,7 @@ use super::frontend::Fields;
 use super::socket::Socket;
 use super::tls::APPLICATION_PROTOCOL;
 use super::wire::{SMALL_MESSAGE_BYTES, Wire};
-use super::{Tls, scram, violation};
+use super::{Tls, forward, scram, violation};
 use crate::Shared;
 use crate::account::Account;
 
@@ -41,7 +41,10 @@ pub async fn handshake(wire: &Wire, shared: &Shared) -> Result<Option<Login>> {
         let mut fields = Fields(&packet[4..]);
         match fields.u32()? {
             CANCEL_REQUEST => {
-                shared.node.cancel_with_key(fields.u32()?, fields.0);
+                match &shared.peers {
+                    Some(peers) => forward::cancel_everywhere(&peers.cluster, fields.u32()?, fields.0).await,
+                    None => shared.node.cancel_with_key(fields.u32()?, fields.0),
+                }
                 return Ok(None);
             }
             request @ (TLS_REQUEST | GSS_REQUEST) if tls.is_none() && !requests_seen.contains(&request) => {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Direction, Epoch, Generation, Item, KeyRange, Lsn, Publication, Record, key};
+use tarn_platform::cluster::Seat;
 use tarn_platform::fair::Share;
 use tarn_platform::log::{Append, Claim, Lease, Lineage, LogError, StreamStatus};
 use tarn_platform::run::Run;
@@ -68,7 +69,7 @@ impl MemoryLog {
 
 #[async_trait]
 impl Log for MemoryLog {
-    async fn claim(&self, _: DatabaseId) -> Result<Claim, LogError> {
+    async fn claim(&self, _: DatabaseId, _: Seat) -> Result<Claim, LogError> {
         self.status.send_modify(|status| status.epoch.counter += 1);
         let StreamStatus { epoch, publication, .. } = self.status.borrow().clone();
         let lineage = self.lineage.lock().clone();
@@ -109,6 +110,10 @@ impl Log for MemoryLog {
 
     async fn pin(&self, _: DatabaseId, _: Epoch, in_use: Vec<Generation>) -> Result<(), LogError> {
         assert!(in_use.is_sorted());
+        Ok(())
+    }
+
+    async fn compact(&self, _: DatabaseId) -> Result<(), LogError> {
         Ok(())
     }
 

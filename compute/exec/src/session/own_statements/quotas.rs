@@ -129,7 +129,13 @@ impl OwnStatement for ShowQuota {
     }
 
     fn columns(&self) -> Option<Vec<(ArcStr, Type)>> {
-        let columns = [("scope", oid::TEXT), ("name", oid::TEXT), ("quota", oid::INT8), ("used", oid::INT8), ("priority", oid::TEXT)];
+        let columns = [
+            ("scope", oid::TEXT),
+            ("name", oid::TEXT),
+            ("quota", oid::INT8),
+            ("used", oid::INT8),
+            ("priority", oid::TEXT),
+        ];
         Some(columns.map(|(name, oid)| (name.into(), Type::of(oid))).into())
     }
 

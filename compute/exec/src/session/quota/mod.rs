@@ -43,7 +43,8 @@ impl Scope {
     /// From the outermost in.
     pub fn all(node: &Node, tenant: &Tenant, database: Option<&Database>) -> Vec<Self> {
         let outer = [(Owner::Node, "", node.quota), (Owner::Tenant(tenant.id), &*tenant.name, tenant.quota())];
-        let inner = database.map(|database| (Owner::Database(tenant.id, database.oid), &*database.name, database.quota));
+        let inner =
+            database.map(|database| (Owner::Database(tenant.id, database.oid), &*database.name, database.quota));
         let scopes = outer.into_iter().chain(inner).map(|(owner, name, quota)| Self {
             owner,
             name: name.to_owned(),
@@ -66,7 +67,8 @@ impl Scope {
     }
 
     pub fn holds(&self, backend: &Backend) -> bool {
-        let owners = [Owner::Node, Owner::Tenant(backend.tenant), Owner::Database(backend.tenant, backend.database_oid)];
+        let owners =
+            [Owner::Node, Owner::Tenant(backend.tenant), Owner::Database(backend.tenant, backend.database_oid)];
         !backend.is_worker && owners.contains(&self.owner)
     }
 

@@ -72,7 +72,9 @@ impl Session {
             }
             let is_merged = bytes > max_bytes || self.reclaim_storage(scope)?;
             if !is_merged {
-                return Err(scope.refusal(Limit::Storage).hint("The room of deleted rows is being freed. Try again soon."));
+                return Err(scope
+                    .refusal(Limit::Storage)
+                    .hint("The room of deleted rows is being freed. Try again soon."));
             } else if !fits(Duration::ZERO) {
                 return Err(scope.refusal(Limit::Storage).hint("Reading, DELETE, TRUNCATE and DROP still work."));
             }

@@ -1,5 +1,7 @@
 //! How the management API reaches compute, for what only a database's owner knows or can do.
 
+mod remote;
+
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
@@ -7,21 +9,28 @@ use serde::{Deserialize, Serialize};
 use tarn_format::backup::{Content, Entries};
 use tarn_format::{DatabaseId, TenantId};
 
+pub use self::remote::{RemoteCompute, add_routes};
+
 #[async_trait]
 pub trait Compute: Send + Sync {
-    async fn is_active(&self, database: DatabaseId) -> bool;
+    async fn is_active(&self, tenant: TenantId, database: DatabaseId) -> bool;
 
     /// Returns once it is suspended.
-    async fn suspend(&self, database: DatabaseId) -> Result<(), Refusal>;
+    async fn suspend(&self, tenant: TenantId, database: DatabaseId) -> Result<(), Refusal>;
 
     /// Ends the sessions of a database that control has dropped, and lets go of it.
-    async fn forget(&self, database: DatabaseId);
+    async fn forget(&self, tenant: TenantId, database: DatabaseId);
 
     /// The roles that a database's objects name, but for the built-in ones.
-    async fn roles_named_in(&self, database: DatabaseId) -> Result<Vec<u32>, Refusal>;
+    async fn roles_named_in(&self, tenant: TenantId, database: DatabaseId) -> Result<Vec<u32>, Refusal>;
 
     /// The next part of a database that nobody writes, and the key to go on after. The first has an empty `after`.
-    async fn read_for_backup(&self, database: DatabaseId, after: Vec<u8>) -> Result<(Content, Vec<u8>), Refusal>;
+    async fn read_for_backup(
+        &self,
+        tenant: TenantId,
+        database: DatabaseId,
+        after: Vec<u8>,
+    ) -> Result<(Content, Vec<u8>), Refusal>;
 
     /// Takes the next step in filling an empty database that has no name yet. After a refusal it must be dropped.
     async fn load_backup(&self, tenant: TenantId, database: DatabaseId, step: Load) -> Result<(), Refusal>;

@@ -1,0 +1,65 @@
+//! Encryption between the services. The certificate says who answers, and the secret says who calls.
+
+use std::io;
+use std::os::fd::RawFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls_pki_types::pem::PemObject;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, crypto};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use crate::{Connection, Stream};
+
+#[derive(Clone)]
+pub struct Tls {
+    acceptor: TlsAcceptor,
+    connector: TlsConnector,
+}
+
+impl Tls {
+    /// All three are PEM files. A peer's certificate must come from `authority` and name the host it is reached at.
+    pub fn load(certificate: &Path, key: &Path, authority: &Path) -> io::Result<Self> {
+        let (provider, mut roots) = (Arc::new(crypto::aws_lc_rs::default_provider()), RootCertStore::empty());
+        for root in read_certificates(authority)? {
+            roots.add(root).map_err(|cause| unusable(authority, cause))?;
+        }
+        let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+        let client = client.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
+
+        let chain = read_certificates(certificate)?;
+        let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, cause))?;
+        let server = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let server = server.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        let server = server.map_err(|cause| unusable(certificate, cause))?;
+        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+    }
+
+    pub(crate) async fn connect(&self, stream: Stream, address: &str) -> io::Result<Stream> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        Ok(Box::new(TlsStream::from(self.connector.connect(name, stream).await?)))
+    }
+
+    pub(crate) async fn accept(&self, stream: Stream) -> io::Result<Stream> {
+        Ok(Box::new(TlsStream::from(self.acceptor.accept(stream).await?)))
+    }
+}
+
+impl Connection for TlsStream<Stream> {
+    fn descriptor(&self) -> Option<RawFd> {
+        self.get_ref().0.descriptor()
+    }
+}
+
+fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(certificates) if certificates.is_empty() => Err(unusable(path, "it holds no certificate")),
+        read => read.map_err(|cause| unusable(path, cause)),
+    }
+}
+
+fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("cannot use {} for TLS: {cause}", path.display()))
+}

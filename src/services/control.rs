@@ -1,0 +1,130 @@
+//! `tarn control`: active or standing by, and in both cases the place where the other processes find each other.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use axum::extract::Request;
+use futures::FutureExt;
+use tarn_control::api::{Management, Node, Topology};
+use tarn_control::cluster::{Policy, Registry, Reporter, reconcile_forever};
+use tarn_control::{ControlService, Standing};
+use tarn_format::TenantId;
+use tarn_http::Forwarder;
+use tarn_platform::cluster::{Cluster, Seat, Service};
+use tarn_platform::compute::RemoteCompute;
+use tarn_platform::control::{DEFAULT_TENANT, FIRST_ROLE_OID, ScramVerifier};
+use tarn_platform::{BaseReaders, Clock, Control};
+use tarn_rpc::Router;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+use super::Member;
+use crate::data_folder::{ADMIN_PASSWORD, DataFolder};
+use crate::flags::ControlFlags;
+use crate::http::{self, Serving};
+use crate::process::{self, Process, Running, say};
+
+/// Control reads its own base once each time that it becomes active.
+const BLOCK_CACHE_BYTES: u64 = 8 << 20;
+
+pub fn run(flags: ControlFlags) -> Result<()> {
+    process::run(&flags.process, async |process| start(process, &flags).await)
+}
+
+pub async fn create_default_tenant(control: &ControlService, data: &DataFolder) -> Result<bool> {
+    let is_missing = control.tenant_named(DEFAULT_TENANT).is_none();
+    if is_missing {
+        control.create_tenant(DEFAULT_TENANT, &data.obtain(ADMIN_PASSWORD)?.0).await?;
+    }
+    Ok(is_missing)
+}
+
+/// The password of role `postgres`, if Tarn generated it and it is still the role's.
+pub fn generated_password(control: &dyn Control, data: &DataFolder) -> Result<Option<String>> {
+    let tenant = control.tenant_named(DEFAULT_TENANT);
+    let verifier =
+        tenant.and_then(|tenant| ScramVerifier::parse(tenant.roles.get(&FIRST_ROLE_OID)?.password.as_ref()?));
+    let is_current = |password: &String| {
+        verifier
+            .as_ref()
+            .is_some_and(|stored| ScramVerifier::derive(password, &stored.salt, stored.iterations) == *stored)
+    };
+    Ok(data.stored(ADMIN_PASSWORD)?.filter(is_current))
+}
+
+async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
+    let member = Member::new(process, &flags.member, Service::Control)?;
+    let (operator_token, bucket) = (process.operator_token()?, process.open_bucket().await?);
+    let registry = Registry::new(Clock::system(), member.address.clone(), flags.wal_replicas.into());
+    let enrolment = member.enrol(Reporter::new(member.dialer.clone(), registry.controls()))?;
+    let (log, cluster) = (enrolment.log.clone(), enrolment.cluster.clone());
+    let standing = Standing::new(cluster.clone());
+    let [reported, reconciling, ruling, answering, troubled] = [(); 5].map(|()| standing.clone());
+    member.report(process, &enrolment.reporter, move |report| report.is_active = reported.is_active());
+
+    let mut tasks = JoinSet::new();
+    let policy = Policy { replace_after: *flags.replace_after, starts_from_bucket: flags.from_bucket };
+    let is_active = move || reconciling.is_active();
+    tasks.spawn(reconcile_forever(registry.clone(), bucket.clone(), member.dialer.clone(), policy, is_active));
+    let api = Arc::new(Api { registry: registry.clone(), cluster, operator_token, data: process.data.clone() });
+    let (ruled_log, bases) = (log.clone(), BaseReaders::new(bucket, BLOCK_CACHE_BYTES));
+    tasks.spawn(
+        async move { ruling.run(ruled_log, &bases, Clock::system(), |control| api.clone().prepare(control)).await },
+    );
+
+    let (greeting, mut router) = (member.greeting("control"), Router::default());
+    registry.add_routes(&mut router);
+    standing.add_routes(&mut router);
+    tarn_http::answer_forwarded(&mut router, &http::api(process.status.clone()));
+    member.answer(router, &Handle::current())?;
+
+    let serving = Serving {
+        api: axum::Router::new().fallback(async move |request: Request| answering.answer(request).await),
+        trouble: Box::new(move || log.trouble().or_else(|| troubled.trouble())),
+        server: Weak::new(),
+    };
+    let stop = async move {
+        tasks.shutdown().await;
+        enrolment.leave().await;
+        Ok(())
+    };
+    Ok(Running { serving, greeting, halted: std::future::pending().boxed(), stop: stop.boxed_local() })
+}
+
+struct Api {
+    registry: Arc<Registry>,
+    cluster: Arc<Cluster>,
+    operator_token: String,
+    data: DataFolder,
+}
+
+impl Api {
+    async fn prepare(self: Arc<Self>, control: Arc<ControlService>) -> Result<axum::Router> {
+        if create_default_tenant(&control, &self.data).await?
+            && let Some(password) = generated_password(&*control, &self.data)?
+        {
+            let path = self.data.path_of(ADMIN_PASSWORD);
+            say(format_args!("Password of role postgres: {password} (kept in {})", path.display()));
+        }
+        let (cluster, forwarder) = (self.cluster.clone(), Arc::new(Forwarder::new(self.cluster.clone())));
+        let compute = Arc::new(RemoteCompute(cluster.clone()));
+        let to_compute = async move |request: Request| {
+            forwarder.forward(request, || std::future::ready(cluster.pick_compute(rand::random()))).await
+        };
+        let operator_token = self.operator_token.clone();
+        let management = Management { control, compute, clock: Clock::system(), operator_token, topology: self };
+        Ok(management.routes().merge(tarn_server::routes_answered_by(to_compute)).into_router())
+    }
+}
+
+#[async_trait]
+impl Topology for Api {
+    fn nodes(&self) -> Vec<Node> {
+        self.registry.nodes()
+    }
+
+    async fn owner(&self, tenant: TenantId) -> Option<String> {
+        Some(self.cluster.seats.holder_of(Seat::Tenant(tenant)).await.ok()??.address)
+    }
+}
