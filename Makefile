@@ -50,6 +50,7 @@ build-tools:
 	@tools/install-build-tools
 
 test-tools:
+	@[ "$$(uname)" != Linux ] || PATH="$$PATH:/usr/sbin:/sbin" command -v ip >/dev/null || tools/apt-install iproute2
 	@tools/install-test-tools "$(TARN_TEST_TOOLS)"
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python" tests/orm/requirements.txt
 	@tools/install-node-tools "$(TARN_TEST_TOOLS)/node" tests/serverless

@@ -58,20 +58,30 @@ pub fn ask(client: &mut Client, sql: &str) -> String {
 }
 
 /// The whole reply, status line first.
-fn http_get(address: &str, path: &str) -> Option<String> {
+pub fn http_get(address: &str, path: &str) -> Option<String> {
     let (mut stream, mut reply) = (TcpStream::connect(address).ok()?, String::new());
     write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").ok()?;
     stream.read_to_string(&mut reply).ok().map(|_| reply)
 }
 
+/// `launcher` is a command that ends by running its arguments, or nothing.
+pub fn tarn_command(launcher: &[String], subcommand: &str) -> Command {
+    let mut words = launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_tarn"), subcommand]);
+    let mut command = Command::new(words.next().unwrap());
+    // Nothing of the developer's own settings or credentials may reach it.
+    command.args(words).env_clear().envs(env::vars().filter(|(name, _)| ["PATH", "TARN_LOG"].contains(&&**name)));
+    command.env("AWS_EC2_METADATA_DISABLED", "true");
+    command
+}
+
 /// A child whose output goes to a file.
-struct Process {
-    child: Child,
+pub struct Process {
+    pub child: Child,
     output: PathBuf,
 }
 
 impl Process {
-    fn spawn(command: &mut Command, output: PathBuf) -> Self {
+    pub fn spawn(command: &mut Command, output: PathBuf) -> Self {
         let file = File::create(&output).unwrap();
         Self {
             child: command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(),
@@ -79,11 +89,11 @@ impl Process {
         }
     }
 
-    fn output(&self) -> String {
+    pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.output).unwrap_or_default()).into_owned()
     }
 
-    fn signal(&mut self, signal: i32) {
+    pub fn signal(&mut self, signal: i32) {
         assert!(self.child.try_wait().unwrap().is_none(), "it has exited already");
         // SAFETY: `kill` takes no pointers, and the child has not been reaped, so the id is still its own.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
@@ -105,7 +115,6 @@ pub struct Tarn {
     process: Option<Process>,
     folder: TempDir,
     variables: Vec<(String, Option<String>)>,
-    /// A command that ends by running its arguments.
     launcher: Vec<String>,
 }
 
@@ -122,7 +131,6 @@ impl Tarn {
         (tarn.with("TARN_DATA", data.display()).with("TARN_ADMIN_PASSWORD", PASSWORD).with("TARN_CORES", 2))
             .with("TARN_PG_ADDR", "127.0.0.1:0")
             .with("TARN_HTTP_ADDR", "127.0.0.1:0")
-            .with("AWS_EC2_METADATA_DISABLED", true)
     }
 
     pub fn with(mut self, variable: &str, value: impl ToString) -> Self {
@@ -236,10 +244,7 @@ impl Tarn {
 
     fn try_start(&mut self) -> Result<(), String> {
         self.kill();
-        let mut words = self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_tarn"), "start"]);
-        let mut command = Command::new(words.next().unwrap());
-        // Nothing of the developer's own settings or credentials may reach it.
-        command.args(words).env_clear().envs(env::vars().filter(|(name, _)| ["PATH", "TARN_LOG"].contains(&&**name)));
+        let mut command = tarn_command(&self.launcher, "start");
         for (variable, value) in &self.variables {
             match value {
                 Some(value) => command.env(variable, value),

@@ -4,6 +4,8 @@ mod analytics;
 mod audit;
 mod backups;
 mod branches;
+#[cfg(target_os = "linux")]
+mod cluster;
 mod columnar;
 mod commands;
 mod concurrency;

@@ -32,8 +32,12 @@ pub struct Reply {
 
 impl Web {
     pub fn anonymous(tarn: &Tarn) -> Self {
+        Self::at(tarn.http_address())
+    }
+
+    pub fn at(address: String) -> Self {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { client, address: tarn.http_address(), credentials: Credentials::None }
+        Self { client, address, credentials: Credentials::None }
     }
 
     pub fn operator(tarn: &Tarn) -> Self {
