@@ -48,7 +48,11 @@ async fn everything_comes_back_from_the_base_and_the_log() {
     let dropped = control.create_database(id, Database::new("scratch", FIRST_ROLE_OID), Actor::Operator).await.unwrap();
     below.log.checkpoint(DatabaseId::CONTROL, tarn_format::Lsn(3)).await.unwrap();
     control
-        .apply(id, vec![Change::CreateRole(role(oid, "ann")), Change::DropDatabase { oid: dropped.oid }])
+        .apply(
+            id,
+            vec![Change::CreateRole(role(oid, "ann")), Change::DropDatabase { oid: dropped.oid }],
+            Actor::Operator,
+        )
         .await
         .unwrap();
     assert_eq!(below.log.claim(dropped.id, Seat::Control).await, Err(LogError::Dropped));
@@ -58,7 +62,7 @@ async fn everything_comes_back_from_the_base_and_the_log() {
     assert_eq!(Some(&tenant), control.tenant(id).as_ref());
     let verifier = ScramVerifier::parse(tenant.role_named("postgres").unwrap().password.as_ref().unwrap()).unwrap();
     assert_eq!(ScramVerifier::derive("secret", &verifier.salt, verifier.iterations), verifier);
-    let again = reopened.create_database(id, Database::new("scratch", oid)).await.unwrap();
+    let again = reopened.create_database(id, Database::new("scratch", oid), Actor::Operator).await.unwrap();
     assert!(again.id > dropped.id && again.oid > dropped.oid, "ids are never reused");
     assert!(matches!(control.allocate_oid(id).await, Err(ControlError::Unavailable(_))), "the first control is fenced");
 }
@@ -135,7 +139,7 @@ async fn once_a_purge_has_returned_neither_a_lost_disk_nor_a_racing_restore_undo
         let (data, background) = (tempfile::tempdir().unwrap(), tokio::runtime::Handle::current());
         let disk = Arc::new(LocalDisk::new(data.path()).unwrap());
         let setup = Setup { background, limits: limits(), disk, bucket: bucket.clone(), clock: Clock::system() };
-        let log = Arc::new(WalService::start(setup, NoPeers).await.unwrap());
+        let log = Arc::new(WalService::start(setup).await.unwrap());
         let bases = BaseReaders::new(bucket.clone(), 1 << 20);
         (ControlService::open(log.clone(), &bases, Clock::system()).await.unwrap(), log, data)
     };

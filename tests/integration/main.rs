@@ -21,6 +21,7 @@ mod programs;
 mod protocol;
 mod quotas;
 mod random_sql;
+mod replicas;
 mod restarts;
 mod scripts;
 mod sessions;

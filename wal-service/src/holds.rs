@@ -17,7 +17,23 @@ pub(crate) const THIS_PROCESS: HolderId = HolderId(Moment { incarnation: 0, inde
 pub(crate) struct Holds {
     holders: BTreeMap<HolderId, Holder>,
     seats: BTreeMap<Seat, HolderId>,
-    pins: BTreeMap<DatabaseId, (HolderId, Vec<Generation>)>,
+    pins: BTreeMap<DatabaseId, Pins>,
+}
+
+/// A read replica: its process, and its number there.
+pub(crate) type Reader = (HolderId, u64);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Pins {
+    writer: Option<(HolderId, Vec<Generation>)>,
+    readers: BTreeMap<Reader, Vec<Generation>>,
+}
+
+impl Pins {
+    fn lists(&self) -> impl Iterator<Item = (HolderId, &Vec<Generation>)> {
+        let readers = self.readers.iter().map(|((holder, _), in_use)| (*holder, in_use));
+        self.writer.iter().map(|(holder, in_use)| (*holder, in_use)).chain(readers)
+    }
 }
 
 impl Holds {
@@ -28,7 +44,11 @@ impl Holds {
     pub(crate) fn evict(&mut self, id: HolderId) {
         self.holders.remove(&id);
         self.seats.retain(|_, holder| *holder != id);
-        self.pins.retain(|_, (holder, _)| *holder != id);
+        self.pins.retain(|_, pins| {
+            pins.writer.take_if(|(holder, _)| *holder == id);
+            pins.readers.retain(|(holder, _), _| *holder != id);
+            pins.lists().next().is_some()
+        });
     }
 
     pub(crate) fn check_enrolled(&self, id: HolderId) -> Result<(), LogError> {
@@ -60,15 +80,61 @@ impl Holds {
         candidates.map(|holder| holder.id).max_by_key(|id| rendezvous_score(database.0, id.0.index))
     }
 
-    pub(crate) fn pins(&self, database: DatabaseId) -> &[Generation] {
-        self.pins.get(&database).map_or(&[], |(_, in_use)| in_use)
+    /// Some may come twice.
+    pub(crate) fn pins(&self, database: DatabaseId) -> impl Iterator<Item = Generation> {
+        self.lists(database).flatten().copied()
+    }
+
+    /// Each holder may go on to any base that is newer than its newest, without asking first.
+    pub(crate) fn pinned_from(&self, database: DatabaseId) -> Option<Generation> {
+        self.lists(database).filter_map(|in_use| in_use.iter().max().copied()).min()
     }
 
     pub(crate) fn pinned_by(&self, id: HolderId) -> impl Iterator<Item = DatabaseId> {
-        self.pins.iter().filter(move |(_, (holder, _))| *holder == id).map(|(database, _)| *database)
+        let has_any = move |pins: &Pins| pins.lists().any(|(holder, _)| holder == id);
+        self.pins.iter().filter(move |(_, pins)| has_any(pins)).map(|(database, _)| *database)
     }
 
+    /// The writer's.
     pub(crate) fn set_pins(&mut self, database: DatabaseId, id: HolderId, in_use: Vec<Generation>) {
-        _ = if in_use.is_empty() { self.pins.remove(&database) } else { self.pins.insert(database, (id, in_use)) };
+        self.change_pins(database, |pins| pins.writer = (!in_use.is_empty()).then_some((id, in_use)));
+    }
+
+    pub(crate) fn add_reader(&mut self, database: DatabaseId, reader: Reader, base: Generation) {
+        // A repeated request must not take away what was pinned since the first.
+        self.change_pins(database, |pins| _ = pins.readers.entry(reader).or_insert_with(|| vec![base]));
+    }
+
+    pub(crate) fn set_reader_pins(
+        &mut self,
+        database: DatabaseId,
+        reader: Reader,
+        in_use: Vec<Generation>,
+    ) -> Result<(), LogError> {
+        self.change_pins(database, |pins| match pins.readers.remove(&reader) {
+            _ if in_use.is_empty() => Ok(()),
+            Some(_) => {
+                pins.readers.insert(reader, in_use);
+                Ok(())
+            }
+            None => Err(LogError::Evicted),
+        })
+    }
+
+    pub(crate) fn unpin_all(&mut self, database: DatabaseId) {
+        self.pins.remove(&database);
+    }
+
+    fn lists(&self, database: DatabaseId) -> impl Iterator<Item = &Vec<Generation>> {
+        self.pins.get(&database).into_iter().flat_map(Pins::lists).map(|(_, in_use)| in_use)
+    }
+
+    fn change_pins<T>(&mut self, database: DatabaseId, change: impl FnOnce(&mut Pins) -> T) -> T {
+        let pins = self.pins.entry(database).or_default();
+        let outcome = change(pins);
+        if pins.lists().next().is_none() {
+            self.unpin_all(database);
+        }
+        outcome
     }
 }

@@ -180,6 +180,7 @@ mod tests {
             let now_us = number as i64 * 30_000_000;
             head.last = Lsn(number);
             head.replace_base(Publication {
+                unmerged_from: None,
                 database: DatabaseId(1),
                 generation: Generation(number),
                 lsn: head.last,

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::appender::Queued;
 use crate::chores::Chores;
-use crate::holds::THIS_PROCESS;
+use crate::holds::{Reader, THIS_PROCESS};
 use crate::journal::Supply;
 use crate::raft::{self, Leadership, Raft};
 use crate::state::{Command, Life, Outcome, State};
@@ -23,6 +23,8 @@ use crate::{Halt, Limits, tenure};
 
 /// How soon a caller who waits for the archive asks again, in case its records were still on their way to the disk.
 const ARCHIVE_NUDGE: Duration = Duration::from_millis(20);
+/// How long a read replica is kept waiting for more records.
+const TAIL_WAIT: Duration = Duration::from_secs(4);
 
 /// Dropping it stops the log as a crash would.
 pub struct WalService {
@@ -136,8 +138,30 @@ impl WalService {
         holder: HolderId,
         in_use: Vec<Generation>,
     ) -> Result<(), LogError> {
+        self.repin(database, in_use, |in_use| Command::Pin { database, epoch, holder, in_use }).await
+    }
+
+    pub(crate) async fn follow_for(&self, database: DatabaseId, reader: Reader) -> Result<Claim, LogError> {
+        Ok(self.node.propose(Command::Follow(database, reader)).await?.expect("it is answered as a claim is"))
+    }
+
+    pub(crate) async fn set_reader_pins(
+        &self,
+        database: DatabaseId,
+        reader: Reader,
+        in_use: Vec<Generation>,
+    ) -> Result<(), LogError> {
+        self.repin(database, in_use, |in_use| Command::PinForReader(database, reader, in_use)).await
+    }
+
+    async fn repin(
+        &self,
+        database: DatabaseId,
+        in_use: Vec<Generation>,
+        command: impl FnOnce(Vec<Generation>) -> Command,
+    ) -> Result<(), LogError> {
         let is_looser = lets_a_base_go(&self.node.streams.lock().state, database, &in_use);
-        self.node.propose(Command::Pin { database, epoch, holder, in_use }).await?;
+        self.node.propose(command(in_use)).await?;
         if is_looser {
             self.node.ask_for(database, Chore::Collect);
         }
@@ -154,7 +178,7 @@ impl WalService {
 
 fn lets_a_base_go(state: &State, database: DatabaseId, in_use: &[Generation]) -> bool {
     let current = state.head(database).generation();
-    state.holds.pins(database).iter().any(|generation| *generation < current && !in_use.contains(generation))
+    state.holds.pins(database).any(|generation| generation < current && !in_use.contains(&generation))
 }
 
 impl Drop for WalService {
@@ -195,6 +219,28 @@ impl Log for WalService {
 
     async fn pin(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError> {
         self.set_pins(database, epoch, THIS_PROCESS, in_use).await
+    }
+
+    async fn follow(&self, database: DatabaseId, reader: u64) -> Result<Claim, LogError> {
+        self.follow_for(database, (THIS_PROCESS, reader)).await
+    }
+
+    async fn pin_for_reader(&self, database: DatabaseId, reader: u64, in_use: Vec<Generation>) -> Result<(), LogError> {
+        self.set_reader_pins(database, (THIS_PROCESS, reader), in_use).await
+    }
+
+    async fn tail(&self, database: DatabaseId, after: Lsn, max_bytes: usize) -> Result<(Vec<Record>, Lsn), LogError> {
+        let end = |state: &State| state.head(database).check_live().map(|()| state.head(database).last);
+        let growth = {
+            let mut streams = self.node.streams.lock();
+            (end(&streams.state)? <= after).then(|| streams.watch_tail(database))
+        };
+        if let Some(mut growth) = growth {
+            self.node.unless_halted(tokio::time::timeout(TAIL_WAIT, growth.changed())).await?.ok();
+        }
+        let last = end(&self.node.streams.lock().state)?;
+        // A leader that was deposed may know of less than the reader has.
+        Ok((if after < last { self.read(database, after, max_bytes).await? } else { Vec::new() }, last))
     }
 
     async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError> {

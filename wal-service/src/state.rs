@@ -11,7 +11,7 @@ use tarn_platform::cluster::{Holder, HolderId, Moment, Seat, Service};
 use tarn_platform::log::{Append, Claim, Lineage, LogError};
 
 use crate::archive::{ArchiveIndex, Contents, Cut};
-use crate::holds::{Holds, THIS_PROCESS};
+use crate::holds::{Holds, Reader, THIS_PROCESS};
 use crate::past::Past;
 
 /// Counted for every unarchived record on top of its bytes, for its share of the memory and disk around it.
@@ -53,13 +53,15 @@ pub(crate) enum Command {
         holder: HolderId,
         in_use: Vec<Generation>,
     },
+    Follow(DatabaseId, Reader),
+    PinForReader(DatabaseId, Reader, Vec<Generation>),
     /// Alone in its entry, whose index makes the holder's id.
     Enrol(Service, String),
     Evict(HolderId),
     Take(Seat, HolderId),
 }
 
-/// Only `Command::Claim` gives a claim.
+/// Only `Command::Claim` and `Command::Follow` give a claim.
 pub(crate) type Outcome = Result<Option<Claim>, LogError>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -144,6 +146,12 @@ impl State {
                 self.head(database).check_writer(epoch).and(self.holds.check_enrolled(holder))?;
                 self.holds.set_pins(database, holder, in_use);
             }
+            Command::Follow(database, reader) => {
+                self.head(database).check_live().and(self.holds.check_enrolled(reader.0))?;
+                self.holds.add_reader(database, reader, self.head(database).generation());
+                return Ok(Some(self.as_claimed(database)));
+            }
+            Command::PinForReader(database, reader, in_use) => self.holds.set_reader_pins(database, reader, in_use)?,
             Command::Enrol(service, address) => {
                 self.holds.enrol(Holder { id: HolderId(self.moment()), service, address })
             }
@@ -241,11 +249,16 @@ impl State {
         self.head(database).check_live()?;
         let holder = right.map_or(THIS_PROCESS, |(_, holder)| holder);
         self.holds.set_pins(database, holder, vec![self.head(database).generation()]);
-        let (incarnation, lineage) = (self.archive.incarnation, self.lineage(database));
+        let incarnation = self.archive.incarnation;
         let head = &mut self.change(database).head;
         head.epoch = Epoch { incarnation, counter: head.epoch.counter + 1 };
         head.claimed_at = head.last;
-        Ok(Claim { epoch: head.epoch, publication: head.publication.clone(), last_lsn: head.last, lineage })
+        Ok(self.as_claimed(database))
+    }
+
+    fn as_claimed(&self, database: DatabaseId) -> Claim {
+        let (head, lineage) = (self.head(database), self.lineage(database));
+        Claim { epoch: head.epoch, publication: head.publication.clone(), last_lsn: head.last, lineage }
     }
 
     fn publish(&mut self, database: DatabaseId, publication: Publication) -> Result<(), LogError> {
@@ -283,7 +296,7 @@ impl State {
     }
 
     fn retire(&mut self, database: DatabaseId, life: Life) {
-        self.holds.set_pins(database, THIS_PROCESS, Vec::new());
+        self.holds.unpin_all(database);
         let head = &mut self.change(database).head;
         // Ends the epoch as a claim would, which also tells a writer that is only watching.
         (head.epoch.counter, head.claimed_at) = (head.epoch.counter + 1, head.last);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use tarn_format::{DatabaseId, Epoch};
-use tarn_platform::log::{Progress, Retention, StreamStatus};
+use tarn_platform::log::{Append, Progress, Retention, StreamStatus};
 use tokio::sync::watch;
 
 use crate::state::{Command, Life, Outcome, State};
@@ -12,6 +12,8 @@ pub(crate) struct Streams {
     pub state: State,
     max_unfolded_bytes: u64,
     watchers: HashMap<DatabaseId, watch::Sender<StreamStatus>>,
+    /// Each is dropped when its stream grows or ends.
+    tailers: HashMap<DatabaseId, watch::Sender<()>>,
     /// The last entry that may have changed each stream's status, and the same in order of entry.
     announced_at: HashMap<DatabaseId, u64>,
     announcements: BTreeSet<(u64, DatabaseId)>,
@@ -27,6 +29,7 @@ impl Streams {
             state: State::default(),
             max_unfolded_bytes,
             watchers: HashMap::new(),
+            tailers: HashMap::new(),
             announced_at: HashMap::new(),
             announcements: BTreeSet::new(),
             news: watch::Sender::new(0),
@@ -37,6 +40,11 @@ impl Streams {
     pub(crate) fn apply(&mut self, index: u64, commands: Vec<Command>) -> Vec<Outcome> {
         self.state.applied_index = index;
         let apply_one = |command: Command| {
+            if let Command::Append(Append { database, .. }) | Command::Retire(database, _) = &command
+                && !self.tailers.is_empty()
+            {
+                self.tailers.remove(database);
+            }
             let affected = match &command {
                 Command::Claim(database, _)
                 | Command::Publish(database, _)
@@ -72,6 +80,11 @@ impl Streams {
         self.watchers.entry(database).or_insert_with(|| watch::Sender::new(status)).subscribe()
     }
 
+    /// It is closed when the stream next grows or ends.
+    pub(crate) fn watch_tail(&mut self, database: DatabaseId) -> watch::Receiver<()> {
+        self.tailers.entry(database).or_default().subscribe()
+    }
+
     /// Every replica gives at least those that did change, so a follower of the news can change replicas.
     pub(crate) fn statuses_changed_after(&self, index: u64) -> Vec<(DatabaseId, StreamStatus)> {
         let changed = self.announcements.range((index + 1, DatabaseId(0))..);
@@ -81,8 +94,12 @@ impl Streams {
     /// The archived head is enough: whatever a later one lends or keeps, it lists too, or is a later base.
     pub(crate) fn progress(&self, database: DatabaseId) -> Progress {
         let archived = self.state.archive.head(database);
-        let mut pinned = self.state.holds.pins(database).to_vec();
-        let from = pinned.iter().max().map_or(archived.generation(), |newest| archived.generation().min(*newest));
+        let mut pinned = self.state.holds.pins(database).collect::<Vec<_>>();
+        let from = self
+            .state
+            .holds
+            .pinned_from(database)
+            .map_or(archived.generation(), |from| archived.generation().min(from));
         let settled_before = if archived.claimed_at <= archived.folded() { archived.epoch } else { Epoch::default() };
         pinned.extend(archived.past.earlier());
         let loans = archived.past.loans().collect();

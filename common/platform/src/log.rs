@@ -52,6 +52,16 @@ pub trait Log: Send + Sync {
     /// empty list pins nothing.
     async fn pin(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError>;
 
+    /// As a claim, for a read replica: it pins the newest base and fences nobody. `reader` tells it from the others
+    /// of this process.
+    async fn follow(&self, database: DatabaseId, reader: u64) -> Result<Claim, LogError>;
+
+    /// As `pin`. After an empty list the reader must follow anew.
+    async fn pin_for_reader(&self, database: DatabaseId, reader: u64, in_use: Vec<Generation>) -> Result<(), LogError>;
+
+    /// As `read`, but at the end of the log it first waits a few seconds for more. It also tells where the log ends.
+    async fn tail(&self, database: DatabaseId, after: Lsn, max_bytes: usize) -> Result<(Vec<Record>, Lsn), LogError>;
+
     /// Archives and folds at once, and returns when a base that holds `through` is published. `None` is the empty
     /// base, which holds LSN 0. A writer whose delta grows large also calls this, in the background.
     async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError>;

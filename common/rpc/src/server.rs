@@ -56,8 +56,12 @@ impl Router {
         assert!(self.methods.insert(method.0, handler).is_none(), "{} has two handlers", method.0);
     }
 
-    pub fn on_tunnel<S, Q, F>(&mut self, tunnel: Tunnel<Q>, state: &S, handler: fn(S, Q, Stream) -> F)
-    where
+    pub fn on_tunnel<S, Q, F>(
+        &mut self,
+        tunnel: Tunnel<Q>,
+        state: &S,
+        handler: impl Fn(S, Q, Stream) -> F + Copy + Send + Sync + 'static,
+    ) where
         S: Clone + Send + Sync + 'static,
         Q: DeserializeOwned + Send + 'static,
         F: Future<Output = ()> + Send + 'static,

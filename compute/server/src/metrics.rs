@@ -72,6 +72,8 @@ impl Metrics {
         for (name, help, value) in series {
             text.family(&format!("compute_{name}"), help, [(&Labels::default(), value)]);
         }
+        let lag = [(&Labels::default(), usage.replica_lag.as_secs_f64())];
+        text.family("compute_replica_lag_seconds", "How far the slowest read replica here is behind.", lag);
         render_tenants_and_databases(node, &mut text);
         text.0
     }

@@ -93,7 +93,7 @@ fn encode(writes: &WriteSet, retired: &[StorageId], notifications: &[Notificatio
 pub(crate) struct Tail {
     pub epoch: Epoch,
     pub lsn: Lsn,
-    commit_time_us: i64,
+    pub commit_time_us: i64,
     pub unfolded: Unfolded,
     is_installing: bool,
 }
@@ -140,6 +140,9 @@ impl Database {
 
     /// Begins the critical section, and tells the time.
     async fn enter(&self) -> Result<(MutexGuard<'_, Tail>, i64)> {
+        if self.is_replica() {
+            return Err(Error::ReadOnly);
+        }
         self.environment.log.check_writable().map_err(|error| Error::DiskFull(error.to_string().into()))?;
         let now_us = self.environment.clock.wall_us();
         Ok((self.idle_tail().await?, now_us))

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures::future::{join, join_all, try_join_all};
 use parking_lot::Mutex;
-use tarn_format::{DatabaseId, Epoch, Item, Lsn, Publication, Record, RecordBuilder, RunId};
+use tarn_format::{DatabaseId, Epoch, Generation, Item, Lsn, Publication, Record, RecordBuilder, RunId};
 use tarn_platform::cluster::Seat;
 use tarn_platform::fair::{Priority, Share, ShareCell};
 use tarn_platform::log::{Claim, Lease, Lineage, LogError};
@@ -23,6 +23,7 @@ use crate::counters::Counters;
 use crate::events::Events;
 use crate::lock::LockTable;
 use crate::maintenance::Signals;
+use crate::replica::{Access, Replica};
 use crate::runs::{BlockCache, BlockWeight, OpenRun};
 use crate::sequence::Sequences;
 use crate::sleep::Sleep;
@@ -77,6 +78,8 @@ pub struct Environment {
     pub(crate) runtime: Handle,
     pub(crate) run_blocks: BlockCache,
     pages: Arc<PageCaches>,
+    /// Numbers the read replicas.
+    pub(crate) readers: AtomicU64,
 }
 
 impl Environment {
@@ -93,6 +96,7 @@ impl Environment {
         Self {
             run_blocks: BlockCache::with_weighter((run_bytes >> 14).max(1), run_bytes as u64, BlockWeight),
             pages: PageCaches::new(limits.cache_bytes - run_bytes),
+            readers: AtomicU64::new(0),
             log,
             bases,
             bucket,
@@ -116,6 +120,7 @@ pub struct Database {
     share: ShareCell,
     /// The one that it was opened under. After that is lost, another node may have written the database.
     lease: Arc<Lease>,
+    pub(crate) replica: Option<Replica>,
     pub(crate) this: Weak<Self>,
     pub(crate) environment: Arc<Environment>,
     pub(crate) meter: Arc<Meter>,
@@ -137,11 +142,12 @@ pub struct Database {
 }
 
 impl Database {
-    /// Becomes the database's only writer. `listener` gets each committed notification, and must not wait.
+    /// `listener` gets each committed notification, and must not wait.
     pub fn open(
         environment: &Arc<Environment>,
         id: DatabaseId,
         share: Share,
+        access: Access,
         listener: impl Fn(Notification) + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         let signals = Signals::default();
@@ -149,6 +155,7 @@ impl Database {
             id,
             share: ShareCell::new(share),
             lease: environment.log.lease(),
+            replica: (access == Access::Replica).then(Replica::default),
             this: this.clone(),
             environment: environment.clone(),
             meter: environment.meter(id),
@@ -171,16 +178,19 @@ impl Database {
         Ok(database)
     }
 
-    /// Claims the stream, opens its base and replays the log after it.
+    /// Claims or follows the stream, opens its base and replays the log after it.
     pub(crate) fn load(&self, is_first: bool) -> Result<()> {
         let environment = &self.environment;
-        let Claim { epoch, publication, last_lsn, lineage } =
-            match fiber::wait(environment.log.claim(self.id, Seat::Tenant(self.share().tenant))) {
-                Ok(claim) => claim,
-                Err(error) => return self.fail_with(error),
-            };
+        let claim = match &self.replica {
+            None => fiber::wait(environment.log.claim(self.id, Seat::Tenant(self.share().tenant))),
+            Some(replica) => fiber::wait(self.begin_following(replica)),
+        };
+        let Claim { epoch, publication, last_lsn, lineage } = match claim {
+            Ok(claim) => claim,
+            Err(error) => return self.fail_with(error),
+        };
         self.tail.lock().epoch = epoch;
-        if is_first {
+        if is_first || self.is_replica() && last_lsn != self.lsn() {
             self.tail.lock().lsn = last_lsn;
             self.visible.store(last_lsn.0, Ordering::SeqCst);
             self.events.open_at(last_lsn);
@@ -193,7 +203,7 @@ impl Database {
             let folding = fiber::wait_interruptibly(environment.log.checkpoint(self.id, last_lsn))?;
             self.replay(folding.map_err(Error::closed)?, last_lsn, &lineage)?;
             let generation = self.generation.load().number;
-            fiber::wait(environment.log.pin(self.id, epoch, vec![generation])).map_err(Error::closed)?;
+            fiber::wait(self.pin(vec![generation]))?;
         }
         Ok(())
     }
@@ -298,8 +308,24 @@ impl Database {
         let _turn = self.sleep.turn.lock().await;
         let logged = self.log_exact_sequences().await;
         self.fail("it was shut down");
-        self.environment.log.release(self.id, self.epoch()).await.map_err(Error::closed)?;
+        self.release().await?;
         logged
+    }
+
+    pub(crate) async fn pin(&self, in_use: Vec<Generation>) -> Result<()> {
+        let log = &self.environment.log;
+        let pinning = match &self.replica {
+            None => log.pin(self.id, self.epoch(), in_use),
+            Some(replica) => log.pin_for_reader(self.id, replica.reader.load(Ordering::Relaxed), in_use),
+        };
+        pinning.await.map_err(Error::closed)
+    }
+
+    pub(crate) async fn release(&self) -> Result<()> {
+        match self.is_replica() {
+            true => self.pin(Vec::new()).await,
+            false => self.environment.log.release(self.id, self.epoch()).await.map_err(Error::closed),
+        }
     }
 
     pub(crate) async fn log_exact_sequences(&self) -> Result<()> {
@@ -361,7 +387,7 @@ impl Database {
     }
 }
 
-fn run_ids(record: &Record) -> impl Iterator<Item = RunId> {
+pub(crate) fn run_ids(record: &Record) -> impl Iterator<Item = RunId> {
     record.items().filter_map(|item| if let Item::Run(id) = item { Some(id) } else { None })
 }
 

@@ -18,6 +18,8 @@ pub enum Error {
     },
     #[error("could not serialize access due to read/write dependencies among transactions")]
     SerializationFailure,
+    #[error("a read replica cannot write")]
+    ReadOnly,
     #[error("snapshot too old")]
     SnapshotTooOld,
     #[error("index row size {0} exceeds maximum {max}", max = crate::MAX_KEY_BYTES)]
@@ -46,6 +48,7 @@ impl Error {
             Self::Interrupted(reason) => reason.sqlstate(),
             Self::Deadlock { .. } => "40P01",
             Self::SerializationFailure => "40001",
+            Self::ReadOnly => "25006",
             Self::SnapshotTooOld => "72000",
             Self::KeyTooLong(_) | Self::LimitExceeded(_) => "54000",
             Self::TemporarySpaceFull(_) => "53400",

@@ -14,6 +14,7 @@ use tarn_platform::log::StreamStatus;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
+use crate::replica::Follower;
 use crate::snapshot::OpenGeneration;
 use crate::{Database, Error, Result};
 
@@ -76,7 +77,7 @@ impl Database {
     }
 }
 
-pub(crate) struct Task(JoinHandle<()>);
+pub(crate) struct Task(JoinHandle<()>, Option<Follower>);
 
 impl Task {
     pub fn start(database: &Arc<Database>) -> Self {
@@ -87,7 +88,7 @@ impl Task {
             Maintenance { superseded: Vec::new(), pruned: (current.number, current.lsn), pinned: vec![current.number] };
         let status = database.environment.log.watch(database.id());
         let run = maintenance.run(Arc::downgrade(database), signals.wake.clone(), status);
-        Self(database.environment.runtime.spawn(run))
+        Self(database.environment.runtime.spawn(run), Follower::start(database))
     }
 
     /// Lets it finish its step.
@@ -95,6 +96,9 @@ impl Task {
         database.signals.must_stop.store(true, Ordering::SeqCst);
         database.signals.wake.notify_one();
         self.0.await.ok();
+        if let Some(follower) = self.1 {
+            follower.stop().await;
+        }
     }
 }
 
@@ -128,12 +132,18 @@ impl Maintenance {
 
     /// Returns false if something is left to try again.
     async fn step(&mut self, database: &Arc<Database>, status: StreamStatus) -> Result<bool> {
-        if status.epoch > database.epoch() {
+        if status.epoch > database.epoch() && !database.is_replica() {
             database.fail(format!("another writer took it over at epoch {}", status.epoch));
             return Ok(true);
         }
         database.signals.folding_lags.store(status.folding_lags, Ordering::Relaxed);
-        if let Some(publication) = status.publication.filter(|new| new.generation > database.generation.load().number) {
+        let newer = status.publication.filter(|new| new.generation > database.generation.load().number);
+        let is_behind = database.is_replica() && newer.as_ref().is_some_and(|base| base.lsn > database.lsn());
+        if is_behind && database.is_over_budget() {
+            database.fail("the replica has fallen too far behind");
+            return Ok(true);
+        }
+        if let Some(publication) = newer.filter(|_| !is_behind) {
             self.switch(database, &publication).await?;
         }
         let mut is_settled = self.prune(database, false).await?;
@@ -145,7 +155,7 @@ impl Maintenance {
         }
         self.request_fold(database);
         self.pin(database).await?;
-        Ok(is_settled && !database.is_over_budget())
+        Ok(is_settled && !is_behind && !database.is_over_budget())
     }
 
     async fn switch(&mut self, database: &Database, publication: &Publication) -> Result<()> {
@@ -216,12 +226,7 @@ impl Maintenance {
         in_use.push(database.generation.load().number);
         in_use.dedup();
         if in_use != self.pinned {
-            database
-                .environment
-                .log
-                .pin(database.id(), database.epoch(), in_use.clone())
-                .await
-                .map_err(Error::closed)?;
+            database.pin(in_use.clone()).await?;
             self.pinned = in_use;
         }
         Ok(())

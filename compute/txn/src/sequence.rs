@@ -159,7 +159,11 @@ impl Transaction {
         }
         let database = self.database();
         database.wake()?;
-        let shared = database.sequences.0.lock().entry(id).or_default().clone();
+        let shared = match database.is_replica() {
+            // The primary moves it, so it is read afresh each time.
+            true => SharedSequence::default(),
+            false => database.sequences.0.lock().entry(id).or_default().clone(),
+        };
         let mut slot = shared.try_lock().or_else(|_| fiber::wait_interruptibly(shared.lock()))?;
         let sequence = match &mut *slot {
             Some(sequence) => sequence,

@@ -89,6 +89,6 @@ impl Database {
         let closed = OpenGeneration::closed(&self.signals.wake);
         self.generation.swap(Arc::new(closed)).is_expired.store(true, Ordering::Release);
         self.committed.clear();
-        self.environment.log.release(self.id(), self.epoch()).await.map_err(Error::closed)
+        self.release().await
     }
 }

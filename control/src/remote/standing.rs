@@ -129,7 +129,7 @@ impl Standing {
         self: &Arc<Self>,
         router: &mut tarn_rpc::Router,
         method: Request<Q, A>,
-        change: fn(Arc<ControlService>, Q) -> F,
+        change: impl Fn(Arc<ControlService>, Q) -> F + Copy + Send + Sync + 'static,
     ) where
         Q: DeserializeOwned + Send + 'static,
         A: Serialize + Send + 'static,

@@ -68,7 +68,8 @@ impl Bank {
         assert_eq!(acknowledged.difference(&found).next(), None, "a commit is lost");
         assert_eq!(self.books.abandoned.lock().intersection(&found).next(), None, "a failure was committed");
         assert_eq!(*self.books.surprises.lock(), [""; 0]);
-        let unbalanced = "SELECT id FROM accounts a WHERE balance <> (SELECT count(*) FROM transfers WHERE payee = a.id)
+        let unbalanced =
+            "SELECT id FROM accounts a WHERE balance <> (SELECT count(*) FROM transfers WHERE payee = a.id)
             - (SELECT count(*) FROM transfers WHERE payer = a.id)";
         assert_eq!(ask(client, unbalanced), "");
     }

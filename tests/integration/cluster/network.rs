@@ -25,7 +25,8 @@ impl Network {
         }
         let mut command = Command::new("unshare");
         command.args(["--user", "--map-root-user", "--net"]).arg(env::current_exe().unwrap());
-        let output = stdout_of(command.args(["--exact", "--nocapture", thread::current().name().unwrap()]).env(INSIDE, "1"));
+        let output =
+            stdout_of(command.args(["--exact", "--nocapture", thread::current().name().unwrap()]).env(INSIDE, "1"));
         assert!(output.contains(" 1 passed"), "{output}");
     }
 
@@ -53,7 +54,8 @@ impl Network {
 
     /// While it is not, what that host sends to the others is dropped without a word.
     pub fn set_reachable(&self, host: usize, is_reachable: bool) {
-        fs::write(format!("/proc/sys/net/ipv4/conf/host{host}/forwarding"), u8::from(is_reachable).to_string()).unwrap();
+        fs::write(format!("/proc/sys/net/ipv4/conf/host{host}/forwarding"), u8::from(is_reachable).to_string())
+            .unwrap();
     }
 }
 

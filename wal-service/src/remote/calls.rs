@@ -71,6 +71,18 @@ impl Log for LogClient {
         self.shared.call(PIN, (database, epoch, in_use)).await
     }
 
+    async fn follow(&self, database: DatabaseId, reader: u64) -> Result<Claim, LogError> {
+        self.shared.call(FOLLOW, (database, reader)).await
+    }
+
+    async fn pin_for_reader(&self, database: DatabaseId, reader: u64, in_use: Vec<Generation>) -> Result<(), LogError> {
+        self.shared.call(PIN_FOR_READER, (database, reader, in_use)).await
+    }
+
+    async fn tail(&self, database: DatabaseId, after: Lsn, max_bytes: usize) -> Result<(Vec<Record>, Lsn), LogError> {
+        self.shared.call(TAIL, (database, after, max_bytes)).await
+    }
+
     async fn checkpoint(&self, database: DatabaseId, through: Lsn) -> Result<Option<Publication>, LogError> {
         self.shared.call(CHECKPOINT, (database, through)).await
     }

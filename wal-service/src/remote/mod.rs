@@ -34,6 +34,7 @@ enum Refusal {
     Failed(LogError),
 }
 
+type Tidings = (Holders, Vec<(DatabaseId, StreamStatus)>);
 type Answer<A> = Result<A, Refusal>;
 /// A request that only an enrolled holder may make.
 type Request<Q, A> = Method<(HolderId, Q), Answer<A>>;
@@ -45,7 +46,7 @@ const ENROL: Method<(Service, String), Answer<HolderId>> = Method::new("log.enro
 const RENEW: Method<HolderId, Answer<Result<(), LogError>>> = Method::new("log.renew.1");
 const LEAVE: Request<(), ()> = Method::new("log.leave.1");
 /// Only compute is told of streams.
-const NEWS: Request<(Service, Moment), (Holders, Vec<(DatabaseId, StreamStatus)>)> = Method::new("log.news.1");
+const NEWS: Request<(Service, Moment), Tidings> = Method::new("log.news.1");
 const TAKE: Request<Seat, Holder> = Method::new("log.take.1");
 const HOLDER_OF: Request<Seat, Option<Holder>> = Method::new("log.holder-of.1");
 
@@ -53,6 +54,9 @@ const CLAIM: Request<(DatabaseId, Seat), Claim> = Method::new("log.claim.1");
 const APPEND: Request<Vec<Append>, Vec<Result<(), LogError>>> = Method::new("log.append.1");
 const READ: Request<(DatabaseId, Lsn, usize), Vec<Record>> = Method::new("log.read.1");
 const PIN: Request<(DatabaseId, Epoch, Vec<Generation>), ()> = Method::new("log.pin.1");
+const FOLLOW: Request<(DatabaseId, u64), Claim> = Method::new("log.follow.1");
+const PIN_FOR_READER: Request<(DatabaseId, u64, Vec<Generation>), ()> = Method::new("log.pin-for-reader.1");
+const TAIL: Request<(DatabaseId, Lsn, usize), (Vec<Record>, Lsn)> = Method::new("log.tail.1");
 const CHECKPOINT: Request<(DatabaseId, Lsn), Option<Publication>> = Method::new("log.checkpoint.1");
 const COMPACT: Request<DatabaseId, ()> = Method::new("log.compact.1");
 

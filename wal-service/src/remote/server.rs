@@ -41,7 +41,7 @@ pub(crate) fn add_routes(replica: &Arc<Replica>, router: &mut Router) {
     routes.on(CLAIM, async |term, holder, (database, seat)| {
         Ok(term.service.claim_for(database, Some((seat, holder))).await?)
     });
-    routes.on(APPEND, async |term: Arc<Term>, _, appends: Vec<Append>| {
+    routes.on(APPEND, async |term, _, appends| {
         let outcomes =
             join_all(appends.into_iter().map(|append| term.service.append(append)).collect::<Vec<_>>()).await;
         let is_unknown = outcomes.iter().any(|outcome| matches!(outcome, Err(LogError::Unavailable(_))));
@@ -53,6 +53,15 @@ pub(crate) fn add_routes(replica: &Arc<Replica>, router: &mut Router) {
     });
     routes.on(PIN, async |term, holder, (database, epoch, in_use)| {
         Ok(term.service.set_pins(database, epoch, holder, in_use).await?)
+    });
+    routes.on(FOLLOW, async |term, holder, (database, reader)| {
+        Ok(term.service.follow_for(database, (holder, reader)).await?)
+    });
+    routes.on(PIN_FOR_READER, async |term, holder, (database, reader, in_use)| {
+        Ok(term.service.set_reader_pins(database, (holder, reader), in_use).await?)
+    });
+    routes.on(TAIL, async |term, _, (database, after, max_bytes)| {
+        Ok(term.service.tail(database, after, max_bytes).await?)
     });
     routes.on(CHECKPOINT, async |term, _, (database, through)| {
         Ok(briefly(term.service.checkpoint(database, through)).await??)
@@ -123,7 +132,7 @@ impl Term {
         Ok(self.service.check_writable())
     }
 
-    async fn news(&self, service: Service, seen: Moment) -> Answer<(Holders, Vec<(DatabaseId, StreamStatus)>)> {
+    async fn news(&self, service: Service, seen: Moment) -> Answer<Tidings> {
         let (now, mut news) = {
             let streams = self.node().streams.lock();
             (streams.state.moment(), streams.news.subscribe())
@@ -161,8 +170,11 @@ struct Routes<'a> {
 }
 
 impl Routes<'_> {
-    fn on<Q, A, F>(&mut self, method: Request<Q, A>, handler: fn(Arc<Term>, HolderId, Q) -> F)
-    where
+    fn on<Q, A, F>(
+        &mut self,
+        method: Request<Q, A>,
+        handler: impl Fn(Arc<Term>, HolderId, Q) -> F + Copy + Send + Sync + 'static,
+    ) where
         Q: DeserializeOwned + Send + 'static,
         A: Serialize + 'static,
         F: Future<Output = Answer<A>> + Send + 'static,

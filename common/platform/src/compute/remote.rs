@@ -43,8 +43,11 @@ struct Routes<'a> {
 }
 
 impl Routes<'_> {
-    fn on<Q, A, F>(&mut self, method: Request<Q, A>, handler: fn(Arc<dyn Compute>, TenantId, DatabaseId, Q) -> F)
-    where
+    fn on<Q, A, F>(
+        &mut self,
+        method: Request<Q, A>,
+        handler: impl Fn(Arc<dyn Compute>, TenantId, DatabaseId, Q) -> F + Copy + Send + Sync + 'static,
+    ) where
         Q: DeserializeOwned + Send + 'static,
         A: Serialize + 'static,
         F: Future<Output = Result<A, Refusal>> + Send + 'static,

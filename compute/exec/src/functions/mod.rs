@@ -5,6 +5,7 @@ mod names;
 mod objects;
 mod privileges;
 mod properties;
+mod replica;
 mod sequence;
 mod session;
 mod statements;
@@ -58,6 +59,7 @@ pub fn install() {
             privileges::declare,
             properties::declare,
             sequence::declare,
+            replica::declare,
             session::declare,
             statements::declare,
         ] {

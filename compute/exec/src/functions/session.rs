@@ -121,7 +121,6 @@ fn declare_identity(hosts: &mut Hosts) {
     hosts.scalar("inet_server_port() -> int4", |cx, _, _| {
         Ok(cx.session.backend().addresses.map(|ends| ends.1.port()).into())
     });
-    hosts.scalar("pg_is_in_recovery() -> bool", |cx, _, _| Ok(cx.session.is_on("in_hot_standby").into())).volatile();
 }
 
 fn declare_settings(hosts: &mut Hosts) {
@@ -154,11 +153,6 @@ fn declare_transactions(hosts: &mut Hosts) {
         hosts.scalar(&format!("{name}() -> {result}"), |cx, _, _| Ok(cx.session.transaction_id(true).into()));
         let if_assigned: Body = |cx, _, _| Ok(cx.session.transaction_id(cx.transaction.has_written()).into());
         hosts.scalar(&format!("{name}_if_assigned() -> {result}"), if_assigned);
-    }
-    for name in ["pg_current_wal_lsn", "pg_current_wal_flush_lsn", "pg_current_wal_insert_lsn"] {
-        hosts
-            .scalar(&format!("{name}() -> pg_lsn"), |cx, _, _| Ok(Value::Int(cx.transaction.database().lsn().0 as i64)))
-            .volatile();
     }
     hosts.scalar("pg_trigger_depth() -> int4", |cx, _, _| Ok(cx.session.state().routines.trigger_depth().into()));
     let usage: Body = |cx, _, _| Ok(cx.session.notification_queue_usage().into());

@@ -6,7 +6,7 @@ use tarn_platform::compute::Load;
 use tarn_platform::control::Limit;
 use tarn_platform::fair::Share;
 use tarn_platform::fiber;
-use tarn_txn::{Attachment, Isolation};
+use tarn_txn::{Access, Attachment, Isolation};
 use tarn_types::{Oid, Result};
 
 use super::Node;
@@ -48,7 +48,7 @@ impl Node {
 
     fn copying<T>(&self, tenant: TenantId, id: DatabaseId, work: impl FnOnce(&Copying) -> Result<T>) -> Result<T> {
         let priority = self.control().tenant(tenant).unwrap_or_default().share().priority;
-        let open = self.open_database(id, Share { tenant, priority })?;
+        let open = self.open_database(id, Share { tenant, priority }, Access::Primary)?;
         let transaction = Attachment::new(open.database.clone(), PID).begin(Isolation::ReadCommitted);
         let outcome = work(&Copying { transaction, shared: &open.state.catalog });
         open.idleness.restart(self.clock().monotonic());

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use tarn_format::TenantId;
 use tarn_platform::control::{Database, Role};
 use tarn_platform::fiber::Interrupt;
-use tarn_txn::Attachment;
+use tarn_txn::{Access, Attachment};
 use tarn_types::{Oid, Result, bail, datetime, err};
 
 use super::node::OpenDatabase;
-use super::settings::{Scope, Settings};
+use super::settings::{REPLICA, Scope, Settings, parse_flag};
 use super::{Backend, Client, Node, Session, Severity};
 use crate::access;
 
@@ -34,6 +34,15 @@ pub struct Login {
     pub addresses: Option<(SocketAddr, SocketAddr)>,
     /// What a cancel request must present.
     pub cancel_key: Vec<u8>,
+}
+
+impl Login {
+    /// Whether it has asked for a read replica.
+    pub fn wants_replica(&self) -> Result<bool> {
+        let asked = self.settings.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(REPLICA));
+        let wish = asked.map_or(Some(false), |(_, value)| parse_flag(value));
+        wish.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "parameter \"{REPLICA}\" requires a Boolean value"))
+    }
 }
 
 impl Session {
@@ -58,7 +67,8 @@ impl Session {
             );
         }
         interrupt.share.set(tenant.share());
-        let database = node.open_database(entry.id, tenant.share())?;
+        let access = if login.wants_replica()? { Access::Replica } else { Access::Primary };
+        let database = node.open_database(entry.id, tenant.share(), access)?;
         let now = datetime::from_unix_micros(node.clock().wall_us());
         let backend = node.register(|pid, others| {
             if node.is_draining() {
@@ -101,7 +111,7 @@ impl Session {
         database.owner.get_or_init(|| (backend.tenant, backend.database_oid));
         Rc::new(Self {
             attachment: Attachment::new(database.database.clone(), backend.pid),
-            settings: RefCell::new(Settings::new(backend.role)),
+            settings: RefCell::new(Settings::new(backend.role, database.database.is_replica())),
             statement_timestamp: Cell::new(backend.started_at),
             call_began: Cell::new(Instant::now()),
             node,
@@ -130,7 +140,8 @@ impl Session {
                 self.notice(Severity::Warning, error);
             }
         }
-        from_client.iter().try_for_each(|(name, value)| self.assign(name, Some(value), Scope::Login, role.superuser))
+        let mut from_client = from_client.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(REPLICA));
+        from_client.try_for_each(|(name, value)| self.assign(name, Some(value), Scope::Login, role.superuser))
     }
 
     /// Rolls back whatever is open. The rest goes when the session is dropped.

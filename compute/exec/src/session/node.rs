@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use tarn_platform::control::Quota;
 use tarn_platform::fair::Share;
 use tarn_platform::usage::Meter;
 use tarn_platform::{Clock, Control, fiber};
-use tarn_txn::{Database, Environment};
+use tarn_txn::{Access, Database, Environment};
 use tarn_types::{Oid, Result, datetime};
 
 use super::Backend;
@@ -36,7 +37,7 @@ pub struct Node {
     clock: Clock,
     pub(super) temp_dir: PathBuf,
     started_at: i64,
-    databases: Mutex<HashMap<DatabaseId, Arc<Slot>>>,
+    databases: Mutex<HashMap<(DatabaseId, Access), Arc<Slot>>>,
     backends: Mutex<Backends>,
     pub(super) quota: Quota,
     pub(super) ledgers: Ledgers,
@@ -74,6 +75,8 @@ pub struct Usage {
     pub open_databases: usize,
     pub delta_bytes: usize,
     pub cached_bytes: usize,
+    /// Of the read replica that is furthest behind.
+    pub replica_lag: Duration,
 }
 
 impl Node {
@@ -128,6 +131,7 @@ impl Node {
         Usage {
             open_databases: open.iter().filter(|open| !open.database.is_asleep()).count(),
             delta_bytes: open.iter().map(|open| open.database.delta_bytes()).sum(),
+            replica_lag: open.iter().filter_map(|open| open.database.lag()).max().unwrap_or_default(),
             cached_bytes: self.environment.cached_bytes(),
         }
     }
@@ -138,16 +142,17 @@ impl Node {
     }
 
     /// The database as it is open here. One that has failed is opened afresh, from its base and log.
-    pub(super) fn open_database(&self, id: DatabaseId, share: Share) -> Result<Arc<OpenDatabase>> {
-        let slot = self.databases.lock().entry(id).or_default().clone();
+    pub(super) fn open_database(&self, id: DatabaseId, share: Share, access: Access) -> Result<Arc<OpenDatabase>> {
+        let slot = self.databases.lock().entry((id, access)).or_default().clone();
         let _opening = fiber::wait_interruptibly(slot.opening.lock()).map_err(interrupted)?;
         if let Some(open) = slot.open.lock().clone().filter(|open| open.database.check_open().is_ok()) {
             return Ok(open);
         }
         let listeners = Arc::<Listeners>::default();
         let recipients = listeners.clone();
-        let database =
-            Database::open(&self.environment, id, share, move |notification| recipients.deliver(&notification))?;
+        let database = Database::open(&self.environment, id, share, access, move |notification| {
+            recipients.deliver(&notification)
+        })?;
         let open = Arc::new(OpenDatabase {
             database,
             state: DatabaseState::default(),
@@ -163,9 +168,9 @@ impl Node {
         Ok(open)
     }
 
-    /// `None` unless it is open here, be it awake or asleep.
+    /// `None` unless its primary is open here, be it awake or asleep.
     pub(super) fn find_database(&self, id: DatabaseId) -> Option<Arc<OpenDatabase>> {
-        let open = self.databases.lock().get(&id)?.open.lock().clone();
+        let open = self.databases.lock().get(&(id, Access::Primary))?.open.lock().clone();
         open.filter(|open| open.database.check_open().is_ok())
     }
 
@@ -187,8 +192,8 @@ impl Node {
 
     /// Lets go of a database that was dropped, and ends any session that slipped into it meanwhile.
     pub fn forget_database(&self, id: DatabaseId) {
-        let slot = self.databases.lock().remove(&id);
-        if let Some(open) = slot.and_then(|slot| slot.open.lock().take()) {
+        let slots = [Access::Primary, Access::Replica].map(|access| self.databases.lock().remove(&(id, access)));
+        for open in slots.into_iter().filter_map(|slot| slot?.open.lock().take()) {
             open.database.fail("it was dropped or restored");
         }
         let backends = self.backends.lock();

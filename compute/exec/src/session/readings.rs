@@ -27,6 +27,8 @@ impl Node {
     pub fn read_databases(&self) -> Vec<DatabaseReading> {
         let mut awake = self.open_databases();
         awake.retain(|open| open.database.check_open().is_ok() && !open.database.is_asleep());
+        // A database has one series, which is its primary's if that is here too.
+        awake.retain(|open| !open.database.is_replica() || self.is_suspended(open.database.id()));
         let readings = awake.into_iter().filter_map(|open| {
             let (&(tenant, oid), (unfolded_bytes, fold_lag)) = (open.owner.get()?, open.database.unfolded());
             let (delta_bytes, stored_bytes) = (open.database.delta_bytes(), self.stored_bytes(open.database.id()));

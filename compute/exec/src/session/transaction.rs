@@ -76,6 +76,18 @@ impl Session {
         self.with_open(|open| open.mode.is_read_only)
     }
 
+    pub fn is_on_replica(&self) -> bool {
+        self.database.database.is_replica()
+    }
+
+    /// For what a read-only transaction may do on the primary.
+    pub(crate) fn refuse_on_replica(&self, command: &str) -> Result<()> {
+        if self.is_on_replica() {
+            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {command} on a read replica");
+        }
+        Ok(())
+    }
+
     /// Whether the transaction reaches beyond the running statement.
     pub fn in_transaction_block(&self) -> bool {
         self.block() != Block::None || self.transactions.nested_statements.get() > 0
@@ -103,7 +115,8 @@ impl Session {
 
     fn begin(&self, mode: Option<Mode>) -> Open {
         let settings = self.settings.borrow().clone();
-        let mode = mode.unwrap_or(settings.default_mode);
+        let mut mode = mode.unwrap_or(settings.default_mode);
+        mode.is_read_only |= self.is_on_replica();
         Open {
             transaction: self.attachment.begin(mode.isolation()),
             started_at: self.statement_timestamp(),

@@ -46,7 +46,7 @@ struct Place {
 impl Session {
     /// Deletes the expired rows of these tables, apart from this session's transaction. A failure is only a warning.
     pub fn expire(&self, tables: &[Oid]) -> Result<()> {
-        if tables.is_empty() {
+        if tables.is_empty() || self.is_on_replica() {
             return Ok(());
         }
         let Some(worker) = self.place().open(Arc::default())? else { return Ok(()) };
@@ -101,7 +101,7 @@ impl Session {
     /// Call it once a table with retention is committed.
     pub(crate) fn expire_in_background(&self) {
         let requests = &self.database.background.requests;
-        if requests.fetch_add(1, Ordering::SeqCst) > 0 {
+        if self.is_on_replica() || requests.fetch_add(1, Ordering::SeqCst) > 0 {
             return;
         }
         let (place, runtime) = (self.place(), Handle::current());

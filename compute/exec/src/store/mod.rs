@@ -66,6 +66,7 @@ impl Overlay {
 #[inline]
 pub fn catalog(session: &Session) -> Result<Rc<Catalog>> {
     let transaction = session.transaction();
+    transaction.database().wake_replica()?;
     let overlay = &session.state().catalog;
     if let Some((lsn, catalog)) = &*overlay.merged.borrow()
         && *lsn == transaction.database().catalog_lsn()
@@ -216,14 +217,21 @@ pub fn require_readable(cx: &Context, view: &View, table: &Relation) -> Result<(
 #[inline]
 pub fn is_readable(cx: &Context, view: &View, holder: &Relation, storage: StorageId) -> Result<bool> {
     let database = cx.transaction.database();
+    let holds = |object: &Object| object.as_relation().is_some_and(|table| table.storages().any(|own| own == storage));
+    let at_the_snapshot = || -> Result<_> {
+        Ok(view.get(&encoding::object_key(holder.oid))?.map(|value| encoding::decode(&value)).transpose()?.flatten())
+    };
+    // No lock keeps a replica's catalog from changing between a statement's plan and its snapshot.
+    if database.is_replica() && catalog(cx.session)?.version() != cx.catalog.version() {
+        return Ok(at_the_snapshot()?.as_ref().is_some_and(holds));
+    }
     let has_changes = cx.session.state().catalog.pending.borrow().changes.is_some();
     if database.catalog_lsn() <= view.lsn() && !has_changes || holder.is_temporary() {
         return Ok(true);
     }
     let (_, committed) = cx.session.database_state().catalog.latest(database)?;
-    let holds = |object: &Object| object.as_relation().is_some_and(|table| table.storages().any(|own| own == storage));
     let Some(latest) = committed.object(holder.oid) else { return Ok(true) };
-    if !holds(latest) {
+    if !holds(latest) && !database.is_replica() {
         // This transaction made it, from the newest rows.
         let is_rewritten = latest.as_relation().is_some_and(|table| table.storage != holder.storage);
         return Ok(is_rewritten
@@ -233,6 +241,5 @@ pub fn is_readable(cx: &Context, view: &View, holder: &Relation, storage: Storag
     if database.catalog_lsn() <= view.lsn() {
         return Ok(true);
     }
-    let then = view.get(&encoding::object_key(holder.oid))?.map(|value| encoding::decode(&value)).transpose()?;
-    Ok(then.flatten().as_ref().is_none_or(holds))
+    Ok(at_the_snapshot()?.as_ref().is_none_or(holds))
 }

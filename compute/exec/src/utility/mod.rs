@@ -69,6 +69,9 @@ pub fn run(session: &Session, statement: &NodeEnum, _sql: &str, parameters: &[(O
     if session.is_read_only() && !keeps_data {
         bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} in a read-only transaction");
     }
+    if !matches!(statement, N::LockStmt(_)) {
+        session.refuse_on_replica(&tag)?;
+    }
     let mut ddl = Ddl::new(session)?;
     let rows = match statement {
         N::CreateTableAsStmt(statement) => ddl.create_table_as(statement, parameters)?,

@@ -44,6 +44,12 @@ impl MemoryLog {
         *self.loses_next_append.lock() = true;
     }
 
+    fn as_claimed(&self) -> Claim {
+        let StreamStatus { epoch, publication, .. } = self.status.borrow().clone();
+        let lineage = self.lineage.lock().clone();
+        Claim { epoch, publication, last_lsn: Lsn(self.records.lock().len() as u64), lineage }
+    }
+
     async fn fold(&self, record: &Record, map: &mut BTreeMap<Bytes, Bytes>) {
         let mut write = |key: &[u8], value: Option<&[u8]>| match value {
             Some(value) => map.insert(Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)),
@@ -71,9 +77,7 @@ impl MemoryLog {
 impl Log for MemoryLog {
     async fn claim(&self, _: DatabaseId, _: Seat) -> Result<Claim, LogError> {
         self.status.send_modify(|status| status.epoch.counter += 1);
-        let StreamStatus { epoch, publication, .. } = self.status.borrow().clone();
-        let lineage = self.lineage.lock().clone();
-        Ok(Claim { epoch, publication, last_lsn: Lsn(self.records.lock().len() as u64), lineage })
+        Ok(self.as_claimed())
     }
 
     fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {
@@ -115,6 +119,19 @@ impl Log for MemoryLog {
 
     async fn compact(&self, _: DatabaseId) -> Result<(), LogError> {
         Ok(())
+    }
+
+    async fn follow(&self, _: DatabaseId, _: u64) -> Result<Claim, LogError> {
+        Ok(self.as_claimed())
+    }
+
+    async fn pin_for_reader(&self, database: DatabaseId, _: u64, in_use: Vec<Generation>) -> Result<(), LogError> {
+        self.pin(database, Epoch::default(), in_use).await
+    }
+
+    async fn tail(&self, database: DatabaseId, after: Lsn, max_bytes: usize) -> Result<(Vec<Record>, Lsn), LogError> {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        Ok((self.read(database, after, max_bytes).await?, self.as_claimed().last_lsn))
     }
 
     async fn checkpoint(&self, database: DatabaseId, _: Lsn) -> Result<Option<Publication>, LogError> {

@@ -35,7 +35,7 @@ impl Node {
     fn open(&self) -> Arc<Database> {
         let notifications = self.notifications.clone();
         let listener = move |notification| notifications.lock().unwrap().push(notification);
-        Database::open(&self.environment, memory_log::DATABASE, Default::default(), listener).unwrap()
+        Database::open(&self.environment, memory_log::DATABASE, Default::default(), Access::Primary, listener).unwrap()
     }
 }
 

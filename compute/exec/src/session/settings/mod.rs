@@ -20,6 +20,8 @@ pub use definition::{Access, Definition, Kind, List, parse_encoding, parse_flag,
 use super::Severity;
 use crate::functions::split_names;
 
+/// A login's wish for a read replica.
+pub const REPLICA: &str = "tarn.replica";
 const MAX_CUSTOM_SETTINGS: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
@@ -65,10 +67,13 @@ pub enum Scope {
 }
 
 impl Settings {
-    pub fn new(login_role: Oid) -> Rc<Self> {
+    pub fn new(login_role: Oid, is_replica: bool) -> Rc<Self> {
         let mut settings = Self::default();
         let identity = Assigned { login: Some(login_role.to_string().into()), ..Assigned::default() };
         settings.assigned.insert("session_authorization".into(), identity);
+        for key in [REPLICA, "in_hot_standby"].into_iter().filter(|_| is_replica) {
+            settings.assigned.insert(key.into(), Assigned { login: Some("on".into()), ..Assigned::default() });
+        }
         table::EFFECTIVE.iter().for_each(|definition| settings.refresh(&definition.name.to_ascii_lowercase()));
         Rc::new(settings)
     }

@@ -75,6 +75,7 @@ pub const FIXED: &[Definition] = &[
     flag("data_checksums", "on").access(Internal),
     flag("fsync", "on").access(Server),
     flag("in_hot_standby", "off").access(Internal).reported(),
+    flag(super::REPLICA, "off").access(Server),
     flag("integer_datetimes", "on").access(Internal).reported(),
     integer("max_connections", "10000", 1, 262143).access(Server),
     integer("max_function_args", "100", 100, 100).access(Internal),
