@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, JoinHandle};
 
 use crate::server::{CALLS, MAX_OPENING_BYTES};
 use crate::{Credentials, Method, Network, RpcError, Stream, Tunnel, frame};
@@ -32,7 +32,14 @@ pub struct Dialer {
 pub struct Client {
     dialer: Dialer,
     address: String,
-    line: tokio::sync::Mutex<Option<Arc<Line>>>,
+    line: tokio::sync::Mutex<Connecting>,
+}
+
+#[derive(Default)]
+struct Connecting {
+    current: Option<Arc<Line>>,
+    /// It outlasts a caller who gives up, or one with less patience than a handshake takes would never get through.
+    opening: Option<JoinHandle<Result<Stream, RpcError>>>,
 }
 
 struct Line {
@@ -128,13 +135,15 @@ impl Client {
     }
 
     async fn line(&self) -> Result<Arc<Line>, RpcError> {
-        let mut current = self.line.lock().await;
+        let Connecting { current, opening } = &mut *self.line.lock().await;
         if let Some(line) = current.as_ref().filter(|line| line.calls.lock().end.is_none()) {
             return Ok(line.clone());
         }
         let (dialer, address) = (self.dialer.clone(), self.address.clone());
-        let opening = self.dialer.runtime.spawn(async move { dialer.tunnel(&address, CALLS, &()).await });
-        let (from, to) = tokio::io::split(opening.await.map_err(|cause| self.unreachable(cause))??);
+        let open = || self.dialer.runtime.spawn(async move { dialer.tunnel(&address, CALLS, &()).await });
+        let opened = opening.get_or_insert_with(open).await;
+        *opening = None;
+        let (from, to) = tokio::io::split(opened.map_err(|cause| self.unreachable(cause))??);
         let ((requests, unsent), calls) = (mpsc::channel(MAX_UNSENT), Arc::<Mutex<Calls>>::default());
         let shared = calls.clone();
         let task = self.dialer.runtime.spawn(async move {

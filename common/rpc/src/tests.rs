@@ -119,3 +119,18 @@ async fn tls_carries_tunnels_and_needs_the_same_authority() {
     assert!(refusal(secured()).await.contains("certificate"));
     assert!(refusal(plain(SECRET)).await.contains("only one side uses TLS"));
 }
+
+#[tokio::test]
+async fn callers_with_less_patience_than_a_handshake_takes_get_through() {
+    let (server, relay) = (serve(plain(SECRET)).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let client = dialer(plain(SECRET)).client(&relay.local_addr().unwrap().to_string());
+    let ((mut first, _), given_up) = tokio::join!(async { relay.accept().await.unwrap() }, async {
+        client.call_within(Duration::from_millis(10), REPEAT, &(7, 1)).await
+    });
+    assert!(cause(given_up.unwrap_err()).contains("does not answer"));
+    // Only that first connection is ever relayed.
+    tokio::spawn(
+        async move { tokio::io::copy_bidirectional(&mut first, &mut TcpStream::connect(server).await?).await },
+    );
+    assert_eq!(client.call(REPEAT, &(7, 1)).await, Ok(vec![7]));
+}

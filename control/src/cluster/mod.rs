@@ -19,7 +19,7 @@ pub use reconcile::{Policy, reconcile_forever};
 pub use registry::Registry;
 pub use reporter::Reporter;
 
-const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+const REPORT_INTERVAL: Duration = Duration::from_millis(400);
 
 /// With the control services that the process knows of, which is how they learn of each other.
 const REPORT: Method<(Report, Vec<String>), View> = Method::new("control.report.1");

@@ -55,7 +55,7 @@ impl Registry {
     pub fn nodes(&self) -> Vec<Node> {
         let (leader, now) = (self.leader().map(|leader| leader.address), self.clock.monotonic());
         let node = |(report, heard_at): &(Report, Duration)| {
-            let is_up = now - *heard_at < DOWN_AFTER;
+            let is_up = now.saturating_sub(*heard_at) < DOWN_AFTER;
             let state = match report.trouble {
                 _ if !is_up => NodeState::Down,
                 Some(_) => NodeState::NotReady,
@@ -124,7 +124,8 @@ impl Registry {
             let mut reports = self.reports.lock();
             // The second is a replica that has moved here.
             reports.retain(|_, (other, heard_at)| {
-                now - *heard_at < FORGOTTEN_AFTER && (id.is_none() || other.replica.as_ref().map(|it| it.id) != id)
+                now.saturating_sub(*heard_at) < FORGOTTEN_AFTER
+                    && (id.is_none() || other.replica.as_ref().map(|it| it.id) != id)
             });
             reports.insert(report.listen.clone(), (report, now));
         }

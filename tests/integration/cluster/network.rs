@@ -5,7 +5,7 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
-use super::nodes::Host;
+use super::nodes::{Host, take_turn};
 use crate::harness::{Process, stdout_of, wait_until};
 
 const INSIDE: &str = "TARN_TEST_IN_NAMESPACE";
@@ -23,7 +23,7 @@ impl Network {
             ip(&[], "link set lo up");
             return test(Self { anchors: Vec::new(), folder: tempfile::tempdir().unwrap() });
         }
-        let mut command = Command::new("unshare");
+        let (_turn, mut command) = (take_turn(), Command::new("unshare"));
         command.args(["--user", "--map-root-user", "--net"]).arg(env::current_exe().unwrap());
         let output =
             stdout_of(command.args(["--exact", "--nocapture", thread::current().name().unwrap()]).env(INSIDE, "1"));

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 use std::{fs, process};
 
+use parking_lot::{Mutex, MutexGuard};
 use postgres::{Client, Config, NoTls};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -16,6 +17,12 @@ pub const TOKEN: &str = "the-operators-test-token";
 pub const SECRET: &str = "the-clusters-test-secret";
 /// As many of each as it takes to lose any one.
 pub const REDUNDANT: &[&str] = &["control", "control", "wal", "wal", "wal", "storage", "storage", "compute", "compute"];
+
+/// Unoptimised, one cluster keeps a small machine busy, and processes that starve lose their leases.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock()
+}
 
 /// Where a process runs.
 pub struct Host {
@@ -47,6 +54,7 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     variables: Vec<(&'static str, String)>,
     folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Cluster {
@@ -55,7 +63,8 @@ impl Cluster {
     }
 
     pub fn unstarted(services: &[&'static str], mut host: impl FnMut() -> Host) -> Self {
-        let mut cluster = Self { nodes: Vec::new(), variables: Vec::new(), folder: tempfile::tempdir().unwrap() };
+        let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+        let mut cluster = Self { nodes: Vec::new(), variables: Vec::new(), folder, _turn };
         services.iter().for_each(|service| _ = cluster.add(service, host()));
         let controls: Vec<_> = cluster.all("control").into_iter().map(|at| cluster.nodes[at].listen()).collect();
         let (store, voters) = (cluster.store(), cluster.all("wal").len().min(3));

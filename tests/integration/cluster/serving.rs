@@ -7,8 +7,9 @@ use postgres::fallible_iterator::FallibleIterator;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::{Value, json};
 
-use super::nodes::{Cluster, Host, REDUNDANT, TOKEN};
+use super::nodes::{Cluster, Host, REDUNDANT, TOKEN, take_turn};
 use crate::harness::{PASSWORD, Process, ask, stdout_of, tarn_command, wait_until};
+use crate::replicas::pass_on;
 
 #[test]
 fn every_node_serves_sessions_and_the_api() {
@@ -90,7 +91,7 @@ fn services_talk_over_tls_and_refuse_a_stranger() {
 
 #[test]
 fn cluster_up_starts_every_service_and_cluster_status_lists_them() {
-    let (folder, ip) = (tempfile::tempdir().unwrap(), Host::on_loopback().ip);
+    let (_turn, folder, ip) = (take_turn(), tempfile::tempdir().unwrap(), Host::on_loopback().ip);
     // The ports between its services are on the usual loopback address, and below those that the kernel hands out.
     let first_port = 10_000 + std::process::id() % 1000 * 20;
     let mut up = tarn_command(&[], "cluster");
@@ -110,4 +111,24 @@ fn cluster_up_starts_every_service_and_cluster_status_lists_them() {
         process.signal(libc::SIGINT);
         assert!(wait_until("it to stop", || process.child.try_wait().unwrap()).success());
     }
+}
+
+#[test]
+fn a_replica_at_another_node_follows_through_the_owners_and_the_leaders_failover() {
+    let mut cluster = Cluster::start(&["control", "wal", "wal", "wal", "storage", "compute", "compute"]);
+    let [owner, other] = cluster.all("compute").try_into().unwrap();
+    let mut primary = cluster.nodes[owner].connect();
+    let mut login = cluster.nodes[other].login("postgres", "postgres");
+    let mut replica = login.options("-c tarn.replica=on").connect(NoTls).unwrap();
+    pass_on(&mut primary, &mut replica, "CREATE TABLE t AS SELECT 1");
+    assert_eq!(ask(&mut primary, "SELECT count(*) FROM pg_stat_activity"), "1");
+
+    let leader = cluster.busiest("wal");
+    cluster.nodes[leader].kill();
+    pass_on(&mut primary, &mut replica, "INSERT INTO t VALUES (2)");
+    pass_on(&mut primary, &mut replica, "CHECKPOINT");
+    cluster.nodes[owner].kill();
+    assert_eq!(ask(&mut replica, "TABLE t"), "1 2");
+    pass_on(&mut cluster.nodes[other].connect(), &mut replica, "INSERT INTO t VALUES (3)");
+    assert_eq!(ask(&mut replica, "TABLE t"), "1 2 3");
 }

@@ -7,7 +7,9 @@ mod network;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::{BasicNode, Config, ReadPolicy, ServerState, SnapshotPolicy};
@@ -21,6 +23,7 @@ pub(crate) use machine::Machine;
 pub(crate) use network::{APPEND, Addressee, HAND_OVER, PRE_VOTE, Peers, SNAPSHOT, VOTE};
 
 pub(crate) const SOLE_VOTER: ReplicaId = 1;
+const QUORUM_POLL: Duration = Duration::from_millis(10);
 
 openraft::declare_raft_types!(
     pub Types: D = Commands, R = Vec<Outcome>,
@@ -53,7 +56,8 @@ impl fmt::Display for Commands {
 pub(crate) async fn start(id: ReplicaId, peers: Peers, store: LogStore, machine: Machine) -> Result<Raft, LogError> {
     let config = Config {
         cluster_name: "tarn".into(),
-        heartbeat_interval: 150,
+        // Also how long a heartbeat may take.
+        heartbeat_interval: 250,
         // A follower first waits out the longer of these, so an election begins 1.5 to 2 s after a leader's last word.
         election_timeout_min: 500,
         election_timeout_max: 1000,
@@ -102,10 +106,18 @@ pub(crate) async fn propose(
     leadership: Leadership,
     commands: Vec<Command>,
 ) -> Result<(u64, Vec<Outcome>), LogError> {
-    let (responder, applied) = ProgressResponder::complete_only();
-    raft.write(Commands(commands)).with_leader(leadership).responder(responder).await.map_err(unavailable)?;
-    let response = applied.await.map_err(unavailable)?.map_err(unavailable)?;
-    Ok((response.log_id.index, response.data))
+    loop {
+        let (responder, applied) = ProgressResponder::complete_only();
+        let write = raft.write(Commands(commands.clone())).with_leader(leadership).responder(responder);
+        write.await.map_err(unavailable)?;
+        match applied.await.map_err(unavailable)? {
+            // No quorum has answered lately, or yet. Nothing was logged, and this replica may well still lead.
+            Err(ClientWriteError::ForwardToLeader(refusal)) if refusal.reason == ForwardReason::LeaseExpired => {
+                tokio::time::sleep(QUORUM_POLL).await;
+            }
+            outcome => return outcome.map(|response| (response.log_id.index, response.data)).map_err(unavailable),
+        }
+    }
 }
 
 /// Asks a quorum, and logs nothing. Once it has succeeded, the state shows all that was committed before the call.
