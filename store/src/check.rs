@@ -26,7 +26,8 @@ struct Probe<'a> {
 
 pub async fn all(bucket: &Bucket, folder: ObjectPath) -> Result<()> {
     let probe = Probe { bucket, store: bucket.store(), folder };
-    // Nothing else can work without it.
+    // Nothing else can work without these. Only a listing tells a missing bucket from a missing object.
+    bucket.list(&probe.folder).await.context("it cannot be listed")?;
     bucket.put(&probe.path("plain"), "0123456789".into()).await.context("it cannot be written")?;
     let mut failures = Vec::new();
     let mut report = |what: &'static str, outcome: Result<()>| match outcome {
