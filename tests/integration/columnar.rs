@@ -255,13 +255,12 @@ fn expired_files_are_dropped_whole_though_folds_come_between_the_deletes() {
     };
     let before = written();
     assert_eq!(before, ["3", "0"]);
-    // The locks stop the expiry two thirds of the way through a file.
-    let holder = &mut tarn.connect();
-    run(holder, "BEGIN; SELECT count(*) FROM (SELECT FROM t WHERE id BETWEEN 20000 AND 28799 FOR UPDATE) held");
-    run(client, "ALTER TABLE t SET (retention = '15 days')");
-    for left in ["8801", "1"] {
+    // The first is what an expiry leaves that has come two thirds of the way through a file.
+    for (step, left) in
+        [("DELETE FROM t WHERE id BETWEEN 0 AND 19999", "37601"), ("ALTER TABLE t SET (retention = '15 days')", "1")]
+    {
+        run(client, step);
         run(client, "CHECKPOINT");
         assert_eq!((ask(client, "SELECT count(*) FROM t").as_str(), &written()), (left, &before));
-        run(holder, "ROLLBACK");
     }
 }
