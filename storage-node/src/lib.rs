@@ -65,7 +65,7 @@ impl Default for FoldLimits {
 /// Dropping it abandons whatever is under way, which is always safe: nothing counts until it is published.
 pub struct StorageNode {
     databases: Arc<DatabaseIndex>,
-    _threads: [ServiceThread; 2],
+    _threads: Vec<ServiceThread>,
 }
 
 struct Node {
@@ -108,10 +108,22 @@ impl StorageNode {
         delays: Delays,
         limits: FoldLimits,
     ) -> std::io::Result<Self> {
-        let databases = Arc::new(DatabaseIndex::default());
         let folding = ServiceThread::spawn("tarn-fold", Priority::Low)?;
         let compacting = ServiceThread::spawn("tarn-compact", Priority::Lowest)?;
-        folding.handle().spawn(dispatch(Arc::new(Node {
+        let node = Self::start_on([folding.handle(), compacting.handle()], log, bucket, delays, limits);
+        Ok(Self { _threads: vec![folding, compacting], ..node })
+    }
+
+    /// Its work lasts as long as those runtimes do.
+    pub fn start_on(
+        [folding, compacting]: [&Handle; 2],
+        log: Arc<dyn LogUpkeep>,
+        bucket: Bucket,
+        delays: Delays,
+        limits: FoldLimits,
+    ) -> Self {
+        let databases = Arc::new(DatabaseIndex::default());
+        folding.spawn(dispatch(Arc::new(Node {
             log,
             bucket,
             delays,
@@ -120,10 +132,10 @@ impl StorageNode {
             folds: Folds::new(),
             compactions: Semaphore::new(CONCURRENT_COMPACTIONS),
             collections: Semaphore::new(CONCURRENT_COLLECTIONS),
-            compaction_runtime: compacting.handle().clone(),
+            compaction_runtime: compacting.clone(),
             workers: Mutex::default(),
         })));
-        Ok(Self { databases, _threads: [folding, compacting] })
+        Self { databases, _threads: Vec::new() }
     }
 
     /// From now on, folds keep the bucket's index of database names current. Only the first call counts.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -22,6 +23,8 @@ pub struct Drive {
     pub steps_left: Option<u64>,
     pub steps_taken: u64,
     pub is_full: bool,
+    /// How long written data stays unsynced.
+    pub sync_time: Duration,
     pub skips_data_syncs: bool,
     pub skips_name_syncs: bool,
     files: Vec<Contents>,
@@ -83,6 +86,10 @@ impl SimulatedDisk {
     }
 
     async fn sync(&self, file: usize) -> io::Result<()> {
+        let sync_time = self.drive().sync_time;
+        if !sync_time.is_zero() {
+            tokio::time::sleep(sync_time).await;
+        }
         self.step(|drive| {
             drive.files[file].durable = drive.files[file].visible.clone();
             Ok(())
