@@ -114,7 +114,7 @@ impl ObjectStore for Endpoint {
         };
         if self.loses_reply() {
             let (delay, first_try) =
-                (random_ms(0..2) * [1, 1, 2000][rand::random_range(0..3)], put(self.objects.contents.clone()));
+                (random_ms(0..if rand::random_bool(0.3) { 4000 } else { 4 }), put(self.objects.contents.clone()));
             let (host, name) = (self.host, path.clone());
             agenda::after(delay, move || {
                 let is_ok = at_once(first_try).is_ok();

@@ -168,7 +168,8 @@ impl Cluster {
         *due = trace::on_host(name, || clock.run_until_idle(&life.runtime));
         if life.exit.is_finished() {
             if let Some(Ok(Err(reason))) = (&mut life.exit).now_or_never() {
-                let has_failed_disk = disk.drive().steps_left == Some(0);
+                let drive = disk.drive();
+                let has_failed_disk = drive.steps_left == Some(0) || drive.is_full;
                 assert!(has_failed_disk, "{name} exited, and would need an operator: {reason}");
             }
             tracing::info!("{name} exits");

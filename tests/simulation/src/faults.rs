@@ -202,5 +202,5 @@ fn damage(disk: &SimulatedDisk, random: &mut StdRng) {
     let mut drive = disk.drive();
     let oldest = drive.names().into_iter().find(|name| name.ends_with(".log")).expect("a voter has a log");
     let name = *["identity", "group", &oldest, &oldest].choose(random).unwrap();
-    drive.contents(name)[random.random_range(0..20)] ^= 1 << random.random_range(0..8);
+    drive.contents(name)[random.random_range(0..20_usize)] ^= 1 << random.random_range(0..8);
 }

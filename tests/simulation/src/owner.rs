@@ -142,7 +142,10 @@ impl Owner {
         {
             let key = &key::row(TABLE, RowId(row));
             record.push(value.as_ref().map_or(Item::Delete { key }, |value| Item::Put { key, value }));
-            rows = rows.alter(|_| value, row);
+            match value {
+                Some(value) => rows.insert(row, value),
+                None => rows.remove(&row),
+            };
         }
         let (database, epoch, record) = (self.database, self.claim.epoch, record.finish(Clock::system().wall_us()));
         let (writer, records) = (Some((database, epoch)), vec![record.clone()]);
