@@ -179,7 +179,7 @@ impl Storm {
             Fault::FreezeOwner => cluster.world.ledger.lock().last_owner,
             Fault::WipeDisk | Fault::DamageDisk => cluster.whole_group().and_then(|voters| one_of(&voters)),
             Fault::FailDisk | Fault::FillDisk => leader.or(one_of(&replicas)),
-            Fault::JumpClock => one_of(&everyone),
+            Fault::JumpClock => one_of(&[everyone, cluster.hosts(Service::Storage).repeat(4)].concat()),
             _ => leader.or(one_of(&everyone)),
         };
         victim.into_iter().collect()
