@@ -17,6 +17,9 @@ use crate::{kernel, trace};
 const STORM: Duration = Duration::from_secs(24);
 /// How long after the last fault every database must have a new commit in a base, and the log all its voters.
 const RECOVERY: Duration = Duration::from_secs(60);
+/// SlateDB writes nothing until the wall clock has passed its last write's, so folds stall for as long as a storage
+/// node's clock was ahead.
+const STORAGE_LEAD_US: i64 = 20_000_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -132,7 +135,9 @@ impl Storm {
                 Fault::Freeze | Fault::FreezeOwner => cluster.machines[host].frozen_until = until,
                 Fault::JumpClock => {
                     let reach_us = *[3_000_000, 60_000_000, 86_400_000_000].choose(random).unwrap();
-                    cluster.machines[host].clock.wall_error_us = random.random_range(-reach_us..reach_us);
+                    let machine = &mut cluster.machines[host];
+                    let lead_us = if machine.service == Service::Storage { STORAGE_LEAD_US } else { reach_us };
+                    machine.clock.wall_error_us = random.random_range(-reach_us..reach_us).min(lead_us);
                 }
                 Fault::CutPower | Fault::Blackout => cluster.cut_power(host, time, random),
                 Fault::FailDisk => disk.drive().steps_left = Some(random.random_range(0..20)),

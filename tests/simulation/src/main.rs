@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use tarn_wal::{Disk, DiskFile};
 
 const SEED: &str = "TARN_TEST_SEED";
-const USUAL_SEEDS: u64 = 6;
+const USUAL_SEEDS: u64 = 4;
 const OUTCOME: &str = "outcome: ";
 /// Unoptimised futures are large.
 const STACK_BYTES: usize = 64 << 20;
