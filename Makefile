@@ -3,7 +3,7 @@
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tarn
 export CARGO_TARGET_DIR ?= $(CACHE)/target
-# The tests run bin/minio and PostgreSQL 18's programs from here.
+# The tests run bin/minio, etcd, kube-apiserver and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
 .PHONY: run build test bench bench-pgbench bench-tpch bench-serverless lint build-tools test-tools

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use tarn_platform::cluster::pool::{SHARED_POOL, check_pool_name};
 use tarn_platform::control::{Limit, Quota};
 use tarn_server::TlsFiles;
 use tarn_transfer::{ExportOptions, ImportOptions};
@@ -98,6 +99,37 @@ pub struct ControlFlags {
     /// If none of the log's voters is running, give up their disks and start a new log from the bucket.
     #[arg(long, env = "TARN_FROM_BUCKET", value_parser = clap::builder::BoolishValueParser::new())]
     pub from_bucket: bool,
+
+    #[command(flatten)]
+    pub launching: LaunchFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Autoscaling")]
+pub struct LaunchFlags {
+    /// How compute nodes are started when a pool grows [default: they are not]
+    #[arg(long, env = "TARN_LAUNCHER", value_name = "KIND")]
+    pub launcher: Option<LauncherKind>,
+
+    /// The folder for local nodes, the same for every control service [default: DIR/nodes]
+    #[arg(long, env = "TARN_LAUNCH_DIR", value_name = "DIR", requires = "launcher")]
+    pub launch_dir: Option<PathBuf>,
+
+    /// The Kubernetes PodTemplate that pods are made from, unless their pool names another.
+    #[arg(long, env = "TARN_POD_TEMPLATE", value_name = "NAME", default_value = "tarn-compute")]
+    pub pod_template: String,
+
+    /// How to reach Kubernetes, and in which namespace [default: this pod's service account]
+    #[arg(long, env = "TARN_KUBECONFIG", value_name = "FILE", requires = "launcher")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LauncherKind {
+    /// Processes on this machine.
+    Local,
+    /// Pods.
+    Kubernetes,
 }
 
 #[derive(Args)]
@@ -130,6 +162,15 @@ pub struct ComputeFlags {
     pub member: MemberFlags,
     #[command(flatten)]
     pub controls: ControlAddresses,
+
+    /// The pool whose tenants it serves.
+    #[arg(long, env = "TARN_POOL", value_name = "NAME", default_value = SHARED_POOL, value_parser = pool_name)]
+    pub pool: String,
+
+    /// What its launcher calls it. The launcher sets it.
+    #[arg(long, env = "TARN_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+
     #[command(flatten)]
     pub compute: QueryFlags,
 }
@@ -286,6 +327,10 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
         .is_some_and(is_sound)
         .then(|| text.to_owned())
         .ok_or("it must be a host and a port, such as 10.0.0.5:7400")
+}
+
+fn pool_name(text: &str) -> Result<String, String> {
+    check_pool_name(text).map(|()| text.to_owned())
 }
 
 fn fixed_address(text: &str) -> Result<SocketAddr, &'static str> {

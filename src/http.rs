@@ -32,7 +32,7 @@ pub struct Serving {
     pub api: Router,
     /// Why the services cannot do their job, if they cannot.
     pub trouble: Box<dyn Fn() -> Option<String> + Send + Sync>,
-    /// For its metrics, if the process has one.
+    /// For its metrics and its load, if the process has one.
     pub server: Weak<Server>,
 }
 
@@ -40,6 +40,10 @@ impl Status {
     pub fn serve(&self, serving: Serving) {
         self.serving.get_or_init(|| serving);
         self.enter(Phase::Serving);
+    }
+
+    pub fn server(&self) -> Option<Arc<Server>> {
+        self.serving.get()?.server.upgrade()
     }
 
     pub fn enter(&self, phase: Phase) {
@@ -65,7 +69,7 @@ pub fn routes(status: Arc<Status>, metrics_token: Option<String>) -> Router {
         }
         let mut text = tarn_platform::metrics::render();
         // Thousands of databases may be awake.
-        let rendering = tokio::task::spawn_blocking(move || Some(status.serving.get()?.server.upgrade()?.metrics()));
+        let rendering = tokio::task::spawn_blocking(move || Some(status.server()?.metrics()));
         text.extend(rendering.await.ok().flatten());
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
     };

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use tarn_control::pools::LocalLauncher;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
@@ -19,6 +20,8 @@ const POLL: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_secs(3);
 /// Each needs those after it to finish its work.
 const STOP_ORDER: [&str; 4] = ["compute", "storage", "control", "wal"];
+/// The folder of the compute nodes that control launches.
+const LAUNCHED: &str = "nodes";
 
 struct Process {
     service: &'static str,
@@ -38,7 +41,7 @@ pub fn up(flags: UpFlags) -> Result<()> {
             () = signals.next() => Ok(()),
         };
         tokio::select! {
-            stopped = stop(&mut processes) => outcome.and(stopped),
+            stopped = stop(&mut processes, &flags.data) => outcome.and(stopped),
             () = signals.next() => bail!("stopped before everything was in the bucket; it is safe in --data"),
         }
     })
@@ -62,7 +65,10 @@ fn plan(flags: &UpFlags, data: &DataFolder) -> Result<Vec<Process>> {
         command.arg(service).arg("--store").arg(&store).arg("--data").arg(flags.data.join(&name));
         command.args(["--listen", &inner(2 * position)?.to_string(), "--http-addr", &http_address.to_string()]);
         match service {
-            "control" => command.args(["--wal-replicas", &flags.wal.min(3).to_string()]),
+            "control" => {
+                command.args(["--launcher", "local", "--launch-dir"]).arg(flags.data.join(LAUNCHED));
+                command.args(["--wal-replicas", &flags.wal.min(3).to_string()])
+            }
             "compute" => {
                 command.args(["--control", &controls, "--pg-addr", &after(flags.pg_addr, number)?.to_string()])
             }
@@ -115,11 +121,15 @@ async fn supervise(processes: &mut [Process], flags: &UpFlags, data: &DataFolder
     }
 }
 
-async fn stop(processes: &mut [Process]) -> Result<()> {
+async fn stop(processes: &mut [Process], data: &Path) -> Result<()> {
     let mut outcome = Ok(());
     for service in STOP_ORDER {
         let stops = processes.iter_mut().filter(|process| process.service == service).map(Process::stop);
         outcome = futures::future::join_all(stops).await.into_iter().fold(outcome, Result::and);
+        // Any sooner, control would launch others.
+        while service == "control" && LocalLauncher::stop_all(&data.join(LAUNCHED)).unwrap_or(false) {
+            tokio::time::sleep(POLL).await;
+        }
     }
     outcome
 }

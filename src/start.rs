@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use tarn_control::ControlService;
 use tarn_control::api::{Management, Node, NodeRole, NodeState, Service, Topology};
+use tarn_control::pools::Fleet;
 use tarn_format::TenantId;
 use tarn_platform::Clock;
 use tarn_platform::usage::Reporter;
@@ -44,7 +45,8 @@ async fn start(process: &Process<'_>, flags: &StartFlags) -> Result<Running> {
     storage.take_names_from(control.clone());
     let usage = Reporter::start(bucket.meters().clone(), control.clone(), flags.process.usage_interval);
 
-    let parts = compute::Parts { log: log.clone(), control: control.clone(), cluster: None, bases, bucket, listener };
+    let parts =
+        compute::Parts { log: log.clone(), control: control.clone(), membership: None, bases, bucket, listener };
     let server = compute::start_server(process, &flags.compute, parts)?;
     let topology = Arc::new(OneProcess { log: log.clone(), address: process.http_address });
     let management = Management { control, compute: server.clone(), clock, operator_token, topology };
@@ -88,5 +90,9 @@ impl Topology for OneProcess {
 
     async fn owner(&self, _: TenantId) -> Option<String> {
         Some(self.address.to_string())
+    }
+
+    fn fleet(&self) -> Option<&Fleet> {
+        None
     }
 }

@@ -9,6 +9,7 @@ mod databases;
 mod keys;
 mod nodes;
 mod output;
+mod pools;
 mod quotas;
 mod sql;
 mod tenants;
@@ -35,6 +36,8 @@ pub enum Command {
     Quota(Request<quotas::Action>),
     /// Manage a tenant's API keys.
     Key(Request<keys::Action>),
+    /// Manage a cluster's pools of compute nodes.
+    Pool(Request<pools::Action>),
     /// Copy a database, as of one commit, to a folder or another bucket.
     Backup(backups::Backup),
     /// Make a new database of a backup.
@@ -60,6 +63,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Branch(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Quota(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Key(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::Pool(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Backup(options) => options.run(),
         Command::Restore(options) => options.run(),
         Command::Verify(options) => options.run(),

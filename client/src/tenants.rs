@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use clap::Subcommand;
+use reqwest::Method;
 use serde_json::json;
 
 use crate::api::Api;
 use crate::output::confirm;
-use crate::usage;
+use crate::{pools, usage};
 
-const FIELDS: &[&str] = &["name", "database_count", "role_count", "password"];
+const FIELDS: &[&str] = &["name", "database_count", "role_count", "pool", "address", "password"];
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -27,6 +28,16 @@ pub enum Action {
     Audit { name: Option<String> },
     /// Show what a tenant or one of its databases has used.
     Usage(usage::Options),
+    /// Move a tenant to another compute node of its pool, between two transactions.
+    Move {
+        name: String,
+        /// That node's --listen.
+        #[arg(long, value_name = "ADDR")]
+        to: String,
+        /// How long new transactions may be held back while the running ones end [default: 2s]
+        #[arg(long, value_name = "TIME", value_parser = pools::seconds)]
+        wait: Option<u64>,
+    },
     /// Erase a tenant and all its databases.
     Delete {
         name: String,
@@ -57,6 +68,10 @@ impl Action {
                 api.print(&api.list(route(&name, &["audit"])?)?, &["time", "actor", "action", "object", "fields"])
             }
             Self::Usage(options) => options.run(api),
+            Self::Move { name, to, wait } => {
+                let body = json!({ "node": to, "wait_seconds": wait });
+                api.copy(Method::POST, route(&Some(name), &["move"])?, &body, &mut Vec::new())
+            }
             Self::Delete { name, yes } => {
                 confirm(&format!("Erase tenant \"{name}\" and all its databases?"), yes)?;
                 api.delete(route(&Some(name), &[])?)

@@ -30,7 +30,7 @@ pub(crate) struct AuditEvent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Deed {
     pub action: String,
-    /// The name of a tenant, role or database, or the id of a key.
+    /// The name of a tenant, role, database or pool, or the id of a key.
     pub object: String,
     /// The names of what changed, never the values.
     pub fields: Vec<String>,
@@ -42,13 +42,13 @@ impl Deed {
     }
 
     /// `None` if nothing has changed.
-    fn altering(action: &str, object: &str, fields: Vec<String>) -> Option<Self> {
+    pub(crate) fn altering(action: &str, object: &str, fields: Vec<String>) -> Option<Self> {
         (!fields.is_empty()).then(|| Self { fields, ..Self::new(action, object) })
     }
 }
 
 /// The names of the fields in which two values of a struct differ, apart from those that control keeps for itself.
-fn changed_fields<T: Serialize>(before: &T, after: &T) -> Vec<String> {
+pub(crate) fn changed_fields<T: Serialize>(before: &T, after: &T) -> Vec<String> {
     let [before, after] = [before, after].map(|value| serde_json::to_value(value).expect("plain data serialises"));
     let changed = after.as_object().into_iter().flatten().filter(|(name, value)| before[name] != **value);
     changed.map(|(name, _)| name.clone()).filter(|name| name != "revision").collect()

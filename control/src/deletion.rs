@@ -18,7 +18,12 @@ impl ControlService {
         let mut edits = Edits::between(&tenant, &Tenant { id: tenant.id, ..Tenant::default() }, 0, writer.counters);
         edits.deletes.extend(edits.puts.extract_if(.., |entry| matches!(entry, Entry::Tenant { .. })));
         let dropped = edits.dropped_databases();
-        self.0.write_audited(&mut writer, edits, &tenant, &by, vec![Deed::new("tenant.delete", name)]).await?;
+        let pool = tenant.pool.as_ref().and_then(|pool| self.pool(pool).ok());
+        let pool_deed = pool.iter().map(|pool| Deed::new("pool.delete", &pool.name));
+        let deeds = pool_deed.chain([Deed::new("tenant.delete", name)]).collect();
+        edits.deletes.extend(pool.map(Entry::Pool));
+        self.0.write_audited(&mut writer, edits, &tenant, &by, deeds).await?;
+        self.0.pools.write().retain(|_, pool| pool.tenant != Some(tenant.id));
         writer.next_oids.remove(&tenant.id);
         self.0.tenants.write().remove(tenant.id);
         self.0.announce();

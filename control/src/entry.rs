@@ -7,6 +7,7 @@ use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versione
 use tarn_platform::control::{ApiKey, Database, Former, Quota, Role, Tenant};
 
 use crate::audit::AuditEvent;
+use crate::pools::Pool;
 use crate::usage::{Receipt, Row, RowKey};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +19,7 @@ pub(crate) enum Entry {
         next_oid: u32,
         operator_quota: Quota,
         own_quota: Quota,
+        pool: Option<String>,
     },
     Role(TenantId, Role),
     Database(TenantId, Database),
@@ -29,6 +31,7 @@ pub(crate) enum Entry {
     Usage(RowKey, Row),
     /// By the id of the process that reports.
     Receipt(u64, Receipt),
+    Pool(Pool),
 }
 
 impl Versioned for Entry {
@@ -41,9 +44,9 @@ impl Entry {
     /// An entry that is no part of a tenant changes nothing.
     pub(crate) fn put_in(self, tenant: &mut Tenant) {
         match self {
-            Self::Tenant { id, name, next_oid: _, operator_quota, own_quota } => {
-                (tenant.id, tenant.name, tenant.operator_quota, tenant.own_quota) =
-                    (id, name, operator_quota, own_quota);
+            Self::Tenant { id, name, next_oid: _, operator_quota, own_quota, pool } => {
+                (tenant.id, tenant.name, tenant.pool) = (id, name, pool);
+                (tenant.operator_quota, tenant.own_quota) = (operator_quota, own_quota);
             }
             Self::Role(_, role) => drop(tenant.roles.insert(role.oid, role)),
             Self::Database(_, database) => tenant.databases.insert(database),
@@ -75,9 +78,11 @@ impl Entry {
             Self::Audit(event) => (b'a', event.time_us as u64, 0),
             Self::Usage(RowKey { account, .. }, _) => (b'u', account.tenant.0, account.database.unwrap_or(0)),
             Self::Receipt(reporter, _) => (b'p', *reporter, 0),
+            Self::Pool(_) => (b'n', 0, 0),
         };
         let name = match self {
             Self::Key(_, key) => key.id.as_bytes(),
+            Self::Pool(pool) => pool.name.as_bytes(),
             Self::Usage(key, _) => &[&[key.period as u8][..], &key.number.to_be_bytes()].concat(),
             _ => &[],
         };
@@ -114,7 +119,14 @@ pub(crate) struct Edits {
 impl Edits {
     pub(crate) fn between(before: &Tenant, after: &Tenant, next_oid: u32, counters: Counters) -> Self {
         let Tenant { id, operator_quota, own_quota, .. } = *after;
-        let header = Entry::Tenant { id, name: after.name.clone(), next_oid, operator_quota, own_quota };
+        let header = Entry::Tenant {
+            id,
+            name: after.name.clone(),
+            next_oid,
+            operator_quota,
+            own_quota,
+            pool: after.pool.clone(),
+        };
         let mut edits = Self { puts: vec![Entry::Counters(counters), header], deletes: Vec::new() };
         edits.compare(&before.roles, &after.roles, |role| Entry::Role(after.id, role));
         edits.compare(&before.databases, &after.databases, |database| Entry::Database(after.id, database));

@@ -10,11 +10,12 @@ mod copy;
 mod deletion;
 mod entry;
 mod lifecycle;
+pub mod pools;
 mod remote;
 mod stream;
 mod usage;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -31,6 +32,7 @@ use tokio::sync::{Mutex, watch};
 
 use audit::AuditLog;
 use entry::{Counters, Entry};
+use pools::Pool;
 pub use remote::{ControlClient, Standing};
 pub use stream::OpenError;
 use stream::Stream;
@@ -43,6 +45,8 @@ pub struct ControlService(Arc<Shared>);
 
 struct Shared {
     tenants: RwLock<Tenants>,
+    /// By name.
+    pools: RwLock<BTreeMap<String, Pool>>,
     audit: RwLock<AuditLog>,
     usage: parking_lot::Mutex<Usage>,
     version: AtomicU64,
@@ -77,6 +81,7 @@ impl ControlService {
             Writer { stream, counters: Counters::default(), next_oids: HashMap::new(), copies: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
         let (mut audit, mut usage) = (AuditLog::default(), Usage::default());
+        let mut pools = vec![Pool::shared()];
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
@@ -91,6 +96,7 @@ impl ControlService {
                 Entry::Audit(event) => audit.insert(event),
                 Entry::Usage(key, row) => usage.ledger.load(key, row),
                 Entry::Receipt(reporter, receipt) => drop(usage.receipts.insert(reporter, receipt)),
+                Entry::Pool(pool) => pools.push(pool),
             }
         }
         writer.stream.finish_drops(dropped).await?;
@@ -98,6 +104,7 @@ impl ControlService {
         loaded.into_values().for_each(|tenant| tenants.insert(tenant));
         let shared = Arc::new(Shared {
             tenants: RwLock::new(tenants),
+            pools: RwLock::new(pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect()),
             audit: RwLock::new(audit),
             usage: usage.into(),
             version: AtomicU64::new(1),

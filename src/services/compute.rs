@@ -10,11 +10,11 @@ use futures::FutureExt;
 use tarn_columnar::ColumnarBases;
 use tarn_control::ControlClient;
 use tarn_http::Forwarder;
-use tarn_platform::cluster::{Cluster, Seat, Service};
+use tarn_platform::cluster::{Seat, Service};
 use tarn_platform::usage::Reporter;
 use tarn_platform::{BaseReaders, Bases, Bucket, Clock, Control, Log};
 use tarn_rpc::Router;
-use tarn_server::{Analytics, Server};
+use tarn_server::{Analytics, Membership, Server};
 use tokio::runtime::Handle;
 
 use super::Member;
@@ -23,12 +23,12 @@ use crate::http::{self, Serving};
 use crate::process::{self, Process, Running};
 
 /// How long a stop waits for the last commits, which a log without a leader would keep for longer than a stop may take.
-const DRAIN_TIME: Duration = Duration::from_secs(15);
+const DRAIN_TIME: Duration = Duration::from_secs(20);
 
 pub struct Parts {
     pub log: Arc<dyn Log>,
     pub control: Arc<dyn Control>,
-    pub cluster: Option<Arc<Cluster>>,
+    pub membership: Option<Membership>,
     pub bases: Arc<dyn Bases>,
     pub bucket: Bucket,
     pub listener: TcpListener,
@@ -44,24 +44,30 @@ async fn start(process: &Process<'_>, flags: &ComputeFlags) -> Result<Running> {
     let greeting = format!("{}, and takes clients at {}", member.greeting("compute"), listener.local_addr()?);
     let bucket = with_disk_cache(process, &flags.compute, process.open_bucket().await?)?;
     let enrolment = member.enrol(member.reporter(&flags.controls))?;
-    member.report(process, &enrolment.reporter, |_| ());
+    let (status, name, pg_address) =
+        (process.status.clone(), flags.node_name.clone(), member.reached_at(listener.local_addr()?));
+    member.report(process, &enrolment.reporter, move |report| {
+        report.compute = status.server().and_then(|server| server.status(name.clone(), pg_address.clone()));
+    });
     let (log, cluster) = (enrolment.log.clone(), enrolment.cluster.clone());
     let control = Arc::new(ControlClient::start(cluster.clone()).await);
     let usage = Reporter::start(bucket.meters().clone(), control.clone(), flags.process.usage_interval);
 
     let bases = bases(&flags.compute, &bucket);
-    let parts = Parts { log: log.clone(), control, cluster: Some(cluster.clone()), bases, bucket, listener };
+    let membership = Some(Membership { cluster: cluster.clone(), pool: flags.pool.clone() });
+    let parts = Parts { log: log.clone(), control, membership, bases, bucket, listener };
     let (server, mut router) = (start_server(process, &flags.compute, parts)?, Router::default());
     server.add_routes(&mut router);
-    tarn_platform::compute::add_routes(server.clone(), &cluster, &mut router);
+    tarn_platform::compute::add_routes(server.clone(), &mut router);
     tarn_http::answer_forwarded(&mut router, &http::api(process.status.clone()));
     member.answer(router, &Handle::current())?;
 
     let forwarder = Arc::new(Forwarder::new(cluster.clone()));
     let to_control = async move |request: Request| forwarder.forward(request, || cluster.find(Seat::Control)).await;
+    let troubled = Arc::downgrade(&server);
     let serving = Serving {
         api: server.routes().into_routes().fallback(to_control),
-        trouble: Box::new(move || log.trouble()),
+        trouble: Box::new(move || log.trouble().or_else(|| troubled.upgrade()?.trouble())),
         server: Arc::downgrade(&server),
     };
     let stop = async move {
@@ -91,13 +97,13 @@ fn block_cache_bytes(flags: &QueryFlags) -> u64 {
 }
 
 pub fn start_server(process: &Process<'_>, flags: &QueryFlags, parts: Parts) -> Result<Arc<Server>> {
-    let Parts { log, control, cluster, bases, bucket, listener } = parts;
+    let Parts { log, control, membership, bases, bucket, listener } = parts;
     let cores = flags.cores.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let server = tarn_server::start(tarn_server::Config {
         log,
         bases,
         control,
-        cluster,
+        membership,
         analytics: analytics(flags, &bucket, cores)?,
         bucket,
         clock: Clock::system(),

@@ -8,6 +8,7 @@ use axum::extract::Request;
 use futures::FutureExt;
 use tarn_control::api::{Management, Node, Topology};
 use tarn_control::cluster::{Policy, Registry, Reporter, reconcile_forever};
+use tarn_control::pools::{Fleet, scale_forever};
 use tarn_control::{ControlService, Standing};
 use tarn_format::TenantId;
 use tarn_http::Forwarder;
@@ -19,7 +20,7 @@ use tarn_rpc::Router;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
-use super::Member;
+use super::{LAST_REPORT_TIME, Member, launcher};
 use crate::data_folder::{ADMIN_PASSWORD, DataFolder};
 use crate::flags::ControlFlags;
 use crate::http::{self, Serving};
@@ -57,6 +58,7 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     let member = Member::new(process, &flags.member, Service::Control)?;
     let (operator_token, bucket) = (process.operator_token()?, process.open_bucket().await?);
     let registry = Registry::new(Clock::system(), member.address.clone(), flags.wal_replicas.into());
+    let launcher = launcher::start(flags, &member, &registry).await?;
     let enrolment = member.enrol(Reporter::new(member.dialer.clone(), registry.controls()))?;
     let (log, cluster) = (enrolment.log.clone(), enrolment.cluster.clone());
     let standing = Standing::new(cluster.clone());
@@ -67,7 +69,9 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     let policy = Policy { replace_after: *flags.replace_after, starts_from_bucket: flags.from_bucket };
     let is_active = move || reconciling.is_active();
     tasks.spawn(reconcile_forever(registry.clone(), bucket.clone(), member.dialer.clone(), policy, is_active));
-    let api = Arc::new(Api { registry: registry.clone(), cluster, operator_token, data: process.data.clone() });
+    let fleet = Fleet::new(registry.clone(), cluster.clone(), launcher);
+    tasks.spawn(scale_forever(fleet.clone(), standing.clone()));
+    let api = Arc::new(Api { registry: registry.clone(), cluster, fleet, operator_token, data: process.data.clone() });
     let (ruled_log, bases) = (log.clone(), BaseReaders::new(bucket, BLOCK_CACHE_BYTES));
     tasks.spawn(
         async move { ruling.run(ruled_log, &bases, Clock::system(), |control| api.clone().prepare(control)).await },
@@ -86,6 +90,9 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     };
     let stop = async move {
         tasks.shutdown().await;
+        if let Some(control) = standing.control() {
+            tokio::time::timeout(LAST_REPORT_TIME, control.save_pool_usage()).await.ok();
+        }
         enrolment.leave().await;
         Ok(())
     };
@@ -95,6 +102,7 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
 struct Api {
     registry: Arc<Registry>,
     cluster: Arc<Cluster>,
+    fleet: Arc<Fleet>,
     operator_token: String,
     data: DataFolder,
 }
@@ -126,5 +134,9 @@ impl Topology for Api {
 
     async fn owner(&self, tenant: TenantId) -> Option<String> {
         Some(self.cluster.seats.holder_of(Seat::Tenant(tenant)).await.ok()??.address)
+    }
+
+    fn fleet(&self) -> Option<&Fleet> {
+        Some(&self.fleet)
     }
 }

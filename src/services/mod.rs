@@ -2,10 +2,11 @@
 
 pub mod compute;
 pub mod control;
+mod launcher;
 pub mod storage;
 pub mod wal;
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,8 +65,18 @@ impl Member {
         };
         let dialer = Dialer::new(Arc::new(Tcp), credentials.clone(), Handle::current());
         let (listen, zone) = (address.clone(), flags.zone.clone());
-        let report = Report { service, listen, zone, trouble: None, is_active: true, replica: None };
+        let report = Report { service, listen, zone, trouble: None, is_active: true, replica: None, compute: None };
         Ok(Self { address, credentials, dialer, listener, report })
+    }
+
+    /// The host by which the others know this machine.
+    fn host(&self) -> &str {
+        self.address.rsplit_once(':').map_or(&self.address, |(host, _)| host)
+    }
+
+    /// Where others find another port of this process.
+    fn reached_at(&self, bound: SocketAddr) -> String {
+        if bound.ip().is_unspecified() { format!("{}:{}", self.host(), bound.port()) } else { bound.to_string() }
     }
 
     fn reporter(&self, ControlAddresses { control }: &ControlAddresses) -> Reporter {

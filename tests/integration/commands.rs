@@ -67,7 +67,7 @@ fn a_tenant_is_set_up_used_and_erased() {
     stdout_of(&mut operator("tenant delete big_co --yes"));
     assert_eq!(
         json_of(&mut operator("tenant list")),
-        json!([{ "name": "default", "database_count": 1, "role_count": 1 }])
+        json!([{ "name": "default", "database_count": 1, "role_count": 1, "pool": null, "address": null }])
     );
 }
 

@@ -12,8 +12,14 @@ use crate::web::{Reply, Web};
 fn routes(web: &Web, key_id: &str) -> Vec<String> {
     let (description, mut routes) = (web.get("/openapi.json"), Vec::new());
     for (path, methods) in description["paths"].as_object().unwrap() {
-        let names =
-            [("{tenant}", "victim"), ("{database}", "secrets"), ("{role}", "keeper"), ("{key}", key_id), ("{id}", "0")];
+        let names = [
+            ("{tenant}", "victim"),
+            ("{database}", "secrets"),
+            ("{role}", "keeper"),
+            ("{key}", key_id),
+            ("{id}", "0"),
+            ("{pool}", "shared"),
+        ];
         let path = names.iter().fold(path.clone(), |path, (name, value)| path.replace(name, value));
         assert!(!path.contains('{'), "{path} needs a value");
         routes.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
@@ -80,7 +86,8 @@ fn no_route_lets_a_key_beyond_its_tenant_or_its_scope() {
         assert_eq!(outcome(&rival, &route.replace("victim", "absent")), "403 forbidden", "{route}");
         assert_eq!(outcome(&superuser, route), "401 unauthorized", "{route}");
         let is_readable = route.starts_with("GET /v1/tenants/victim");
-        assert_eq!(outcome(&reader, route), if is_readable { "200" } else { "403 forbidden" }, "{route}");
+        let answer = if route.ends_with("/pool") { "400 invalid_request" } else { "200" };
+        assert_eq!(outcome(&reader, route), if is_readable { answer } else { "403 forbidden" }, "{route}");
     }
     assert_eq!(operator.get("/v1/audit"), before);
 
@@ -104,8 +111,9 @@ fn no_route_in_a_keys_own_tenant_reaches_what_another_has_named() {
     let (_tarn, operator, key_id) = start();
     let rival = operator.with_token(&operator.new_key("rival", json!({ "scope": "admin" })));
     let gets = routes(&operator, &key_id).into_iter().filter(|route| route.starts_with("GET /v1/tenants/victim"));
-    // Usage grows with time, and a backup is not text.
-    let gets: Vec<_> = gets.filter(|route| !route.ends_with("/usage") && !route.ends_with("/backup")).collect();
+    // Usage grows with time, a backup is not text, and only a cluster has pools.
+    let gets: Vec<_> =
+        gets.filter(|route| !["/usage", "/backup", "/pool"].iter().any(|end| route.ends_with(end))).collect();
     let state = || gets.iter().map(|route| operator.ok(route, Value::Null)).collect::<Vec<_>>();
     let before = state();
     for route in routes(&operator, &key_id).iter().filter(|route| route.contains("/victim")) {

@@ -18,6 +18,8 @@ pub(crate) struct Holds {
     holders: BTreeMap<HolderId, Holder>,
     seats: BTreeMap<Seat, HolderId>,
     pins: BTreeMap<DatabaseId, Pins>,
+    /// The number of each holder's latest pass.
+    passes: BTreeMap<HolderId, u64>,
 }
 
 /// A read replica: its process, and its number there.
@@ -43,6 +45,7 @@ impl Holds {
 
     pub(crate) fn evict(&mut self, id: HolderId) {
         self.holders.remove(&id);
+        self.passes.remove(&id);
         self.seats.retain(|_, holder| *holder != id);
         self.pins.retain(|_, pins| {
             pins.writer.take_if(|(holder, _)| *holder == id);
@@ -64,6 +67,28 @@ impl Holds {
         self.check_enrolled(id)?;
         self.seats.entry(seat).or_insert(id);
         Ok(())
+    }
+
+    pub(crate) fn join(&mut self, id: HolderId, pool: Option<String>) {
+        self.holders.entry(id).and_modify(|holder| holder.pool = pool);
+    }
+
+    pub(crate) fn assign(&mut self, seat: Seat, heir: HolderId) {
+        if self.holders.get(&heir).is_some_and(|heir| heir.pool.is_some()) {
+            self.seats.entry(seat).or_insert(heir);
+        }
+    }
+
+    /// A holder numbers its passes, so that a late copy of one cannot take away a seat that has come back to it.
+    pub(crate) fn pass(&mut self, seat: Seat, id: HolderId, number: u64, heir: HolderId) {
+        if !self.holders.contains_key(&id) || self.passes.get(&id) >= Some(&number) {
+            return;
+        }
+        self.passes.insert(id, number);
+        if self.seats.get(&seat) == Some(&id) {
+            self.seats.remove(&seat);
+            self.assign(seat, heir);
+        }
     }
 
     pub(crate) fn holder_of(&self, seat: Seat) -> Option<&Holder> {
@@ -136,5 +161,33 @@ impl Holds {
             self.unpin_all(database);
         }
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tarn_format::TenantId;
+
+    use super::*;
+
+    #[test]
+    fn only_its_holder_passes_a_seat_on_and_only_to_a_member_of_a_pool() {
+        let (mut holds, seat) = (Holds::default(), Seat::Tenant(TenantId(1)));
+        let [first, second] = [1, 2].map(|index| HolderId(Moment { incarnation: 1, index }));
+        for id in [first, second] {
+            holds.enrol(Holder { id, service: Service::Compute, address: String::new(), pool: Some("shared".into()) });
+        }
+        holds.assign(seat, first);
+        holds.assign(seat, second);
+        let pass = |holds: &mut Holds, id, number, heir| {
+            holds.pass(seat, id, number, heir);
+            holds.holder_of(seat).map(|holder| holder.id)
+        };
+        assert_eq!(pass(&mut holds, second, 1, second), Some(first));
+        assert_eq!(pass(&mut holds, first, 1, second), Some(second));
+        assert_eq!(pass(&mut holds, second, 2, first), Some(first));
+        assert_eq!(pass(&mut holds, first, 1, second), Some(first), "a late copy does nothing");
+        holds.join(second, None);
+        assert_eq!(pass(&mut holds, first, 2, second), None);
     }
 }

@@ -59,6 +59,14 @@ pub(crate) enum Command {
     Enrol(Service, String),
     Evict(HolderId),
     Take(Seat, HolderId),
+    Join(HolderId, Option<String>),
+    Assign(Seat, HolderId),
+    Pass {
+        seat: Seat,
+        holder: HolderId,
+        number: u64,
+        heir: HolderId,
+    },
 }
 
 /// Only `Command::Claim` and `Command::Follow` give a claim.
@@ -153,10 +161,13 @@ impl State {
             }
             Command::PinForReader(database, reader, in_use) => self.holds.set_reader_pins(database, reader, in_use)?,
             Command::Enrol(service, address) => {
-                self.holds.enrol(Holder { id: HolderId(self.moment()), service, address })
+                self.holds.enrol(Holder { id: HolderId(self.moment()), service, address, pool: None })
             }
             Command::Evict(holder) => self.holds.evict(holder),
             Command::Take(seat, holder) => self.holds.take(seat, holder)?,
+            Command::Join(holder, pool) => self.holds.join(holder, pool),
+            Command::Assign(seat, heir) => self.holds.assign(seat, heir),
+            Command::Pass { seat, holder, number, heir } => self.holds.pass(seat, holder, number, heir),
             Command::Publish(database, publication) => self.publish(database, publication)?,
             Command::Retire(database, life) if life > self.head(database).life => self.retire(database, life),
             Command::Fork { branch, parent, through } => self.fork(branch, parent, through)?,

@@ -55,7 +55,7 @@ impl Streams {
                     contents.streams.keys().copied().collect()
                 }
                 Command::Begin(archive) => archive.streams.keys().copied().collect(),
-                Command::Enrol(..) | Command::Evict(_) => {
+                Command::Enrol(..) | Command::Evict(_) | Command::Join(..) => {
                     self.news.send_replace(index);
                     Vec::new()
                 }

@@ -65,6 +65,10 @@ impl SessionState {
         self.seeded.borrow_mut().as_mut().map_or_else(rand::random, RngExt::random)
     }
 
+    pub fn is_seeded(&self) -> bool {
+        self.seeded.borrow().is_some()
+    }
+
     pub fn seed(&self, seed: u64) {
         self.seeded.replace(Some(Xoshiro256PlusPlus::seed_from_u64(seed)));
     }

@@ -11,6 +11,7 @@ mod lifecycle;
 mod management;
 mod metrics;
 mod pgwire;
+mod placement;
 mod throttle;
 
 use std::io;
@@ -20,8 +21,6 @@ use std::time::Duration;
 
 pub use tarn_exec::analytics::Analytics;
 use tarn_exec::session::Node;
-use tarn_http::Forwarder;
-use tarn_platform::cluster::Cluster;
 use tarn_platform::control::Quota;
 use tarn_platform::{Bases, Bucket, Clock, Control, Log};
 use tarn_txn::{Environment, Limits};
@@ -39,6 +38,8 @@ pub use crate::http::routes_answered_by;
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
 use crate::pgwire::Tls;
+pub use crate::placement::Membership;
+use crate::placement::Peers;
 use crate::throttle::Throttle;
 
 /// How long open transactions may go on once a shutdown has begun.
@@ -49,7 +50,7 @@ pub struct Config {
     pub bases: Arc<dyn Bases>,
     pub control: Arc<dyn Control>,
     /// Without it, this node serves every tenant.
-    pub cluster: Option<Arc<Cluster>>,
+    pub membership: Option<Membership>,
     /// Without it, the row executor runs everything.
     pub analytics: Option<Arc<dyn Analytics>>,
     pub bucket: Bucket,
@@ -90,7 +91,7 @@ pub fn start(config: Config) -> io::Result<Server> {
         throttle: Throttle::new(),
         transactions: Transactions::default(),
         tasks,
-        peers: config.cluster.map(|cluster| Peers { forwarder: Forwarder::new(cluster.clone()), cluster }),
+        peers: config.membership.map(Peers::new),
         overdue: CancellationToken::new(),
     });
     config.listener.set_nonblocking(true)?;
@@ -98,14 +99,19 @@ pub fn start(config: Config) -> io::Result<Server> {
     let max_connections = admission::max_connections()?;
     shared.connections.spawn(admission::accept(listener, task_queue, cores, shared.clone(), max_connections));
     tokio::spawn(shared.node.clone().suspend_idle_databases(config.suspend_after));
+    if shared.peers.is_some() {
+        placement::start(&shared);
+    }
     Ok(Server(shared))
 }
 
 pub struct Server(Arc<Shared>);
 
 impl Server {
-    /// Stops accepting, ends each session once it is idle or the drain time is up, and closes every database.
+    /// Stops accepting, ends each session once it is idle or the drain time is up, and closes every database. In a
+    /// cluster it first hands its tenants to other nodes.
     pub async fn shutdown(&self) {
+        self.0.hand_over_all().await;
         let Shared { node, draining, overdue, connections, .. } = &*self.0;
         draining.cancel();
         node.begin_drain();
@@ -118,9 +124,10 @@ impl Server {
         node.close_databases().await;
     }
 
-    /// Takes sessions and cancel requests from the other compute nodes.
+    /// Takes sessions and cancel requests from the other compute nodes, and control's orders to give tenants away.
     pub fn add_routes(&self, router: &mut tarn_rpc::Router) {
         pgwire::add_routes(&self.0, router);
+        placement::add_routes(&self.0, router);
     }
 
     /// In Prometheus's text format.
@@ -145,9 +152,4 @@ struct Shared {
     transactions: Transactions,
     /// Sessions on their way from HTTP to a core. The limit on HTTP connections bounds it.
     tasks: mpsc::UnboundedSender<Task>,
-}
-
-struct Peers {
-    cluster: Arc<Cluster>,
-    forwarder: Forwarder,
 }

@@ -40,6 +40,6 @@ impl Compute for Server {
     }
 }
 
-fn refusal(error: Error) -> Refusal {
+pub(crate) fn refusal(error: Error) -> Refusal {
     Refusal { sqlstate: error.state.as_str().to_owned(), message: error.message.clone(), hint: error.hint.clone() }
 }

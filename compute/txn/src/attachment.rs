@@ -36,6 +36,11 @@ impl Attachment {
         &self.0.database
     }
 
+    /// Whether it holds an advisory lock that outlasts its transaction.
+    pub fn has_session_locks(&self) -> bool {
+        self.0.locker.borrow().has_session_locks()
+    }
+
     /// Keeps the database from being suspended, but does not yet wake it. The previous transaction must have ended.
     pub fn begin(&self, isolation: Isolation) -> Transaction {
         Transaction::begin(self.0.clone(), isolation)

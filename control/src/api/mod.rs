@@ -11,6 +11,7 @@ mod databases;
 mod keys;
 mod nodes;
 mod page;
+mod pools;
 mod quota;
 mod restore;
 mod roles;
@@ -90,6 +91,13 @@ impl Management {
             .route("GET /v1/audit", "List every tenant's changes, newest first", audit::of_all)
             .route("GET /v1/tenants/{tenant}/usage", "Show a tenant's usage", usage::of_tenant)
             .route("GET /v1/usage", "List every tenant's usage in a month", usage::of_all)
+            .route("POST /v1/pools", "Give a tenant a pool of compute nodes", pools::create)
+            .route("GET /v1/pools", "List the pools", pools::list)
+            .route("GET /v1/pools/{pool}", "Show a pool, its nodes and its usage", pools::show)
+            .route("PATCH /v1/pools/{pool}", "Change a pool's policy or address", pools::change)
+            .route("DELETE /v1/pools/{pool}", "Return a pool's tenant to the shared pool", pools::delete)
+            .route("GET /v1/tenants/{tenant}/pool", "Show a tenant's own pool", pools::of_tenant)
+            .route("POST /v1/tenants/{tenant}/move", "Move a tenant to another compute node", pools::move_tenant)
             .route("GET /v1/nodes", "List the services", nodes::list)
             .finish(|router| {
                 let admit = middleware::from_fn_with_state(management.clone(), access::admit);

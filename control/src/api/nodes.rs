@@ -8,6 +8,7 @@ use tarn_format::TenantId;
 
 use super::access::Operator;
 use super::{Result, State};
+use crate::pools::Fleet;
 
 /// Where the services run.
 #[async_trait]
@@ -16,6 +17,9 @@ pub trait Topology: Send + Sync {
 
     /// The compute node that serves a tenant's databases, if one does just now.
     async fn owner(&self, tenant: TenantId) -> Option<String>;
+
+    /// Only a cluster has one.
+    fn fleet(&self) -> Option<&Fleet>;
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -9,7 +9,7 @@ use tarn_platform::control::{self, ControlError, DEFAULT_TENANT};
 
 use super::access::{By, InTenant, Operator};
 use super::page::{Page, Paging};
-use super::{Result, State, check_password, failed};
+use super::{Management, Result, State, check_password, failed};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,10 +25,16 @@ pub(super) struct Tenant {
     name: String,
     database_count: usize,
     role_count: usize,
+    /// Its own pool of compute nodes, if it has one.
+    pool: Option<String>,
+    /// Where its clients connect, if the pool that serves it has an address.
+    address: Option<String>,
 }
 
-fn view(tenant: &control::Tenant) -> Tenant {
-    Tenant { name: tenant.name.clone(), database_count: tenant.databases.len(), role_count: tenant.roles.len() }
+fn view(management: &Management, tenant: &control::Tenant) -> Tenant {
+    let (database_count, role_count) = (tenant.databases.len(), tenant.roles.len());
+    let address = management.control.pool(tenant.pool_name()).ok().and_then(|pool| pool.address);
+    Tenant { name: tenant.name.clone(), database_count, role_count, pool: tenant.pool.clone(), address }
 }
 
 pub(super) async fn create(
@@ -44,16 +50,16 @@ pub(super) async fn create(
     check_password(&new.password)?;
     let id = management.control.create_tenant_as(&new.name, &new.password, by).await.map_err(failed)?;
     let tenant = management.control.tenant(id).ok_or_else(|| failed(ControlError::UnknownTenant))?;
-    Ok(Created(format!("/v1/tenants/{}", tenant.name), view(&tenant)))
+    Ok(Created(format!("/v1/tenants/{}", tenant.name), view(&management, &tenant)))
 }
 
 pub(super) async fn list(_: Operator, management: State, Query(paging): Query<Paging>) -> Result<Json<Page<Tenant>>> {
     let tenants = management.control.0.tenants.read();
-    Ok(paging.by_name(tenants.by_id.values(), |tenant| &tenant.name)?.show(|tenant| view(tenant)))
+    Ok(paging.by_name(tenants.by_id.values(), |tenant| &tenant.name)?.show(|tenant| view(&management, tenant)))
 }
 
-pub(super) async fn show(InTenant(tenant): InTenant) -> Result<Json<Tenant>> {
-    Ok(Json(view(&tenant)))
+pub(super) async fn show(InTenant(tenant): InTenant, management: State) -> Result<Json<Tenant>> {
+    Ok(Json(view(&management, &tenant)))
 }
 
 pub(super) async fn delete(_: Operator, By(by): By, management: State, Path(name): Path) -> Result<NoContent> {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tarn_platform::cluster::Service;
 use tarn_platform::cluster::group::ReplicaStatus;
+use tarn_platform::cluster::pool::ComputeStatus;
 use tarn_rpc::Method;
 
 pub use reconcile::{Policy, reconcile_forever};
@@ -35,6 +36,7 @@ pub struct Report {
     /// Only a control service can be anything else.
     pub is_active: bool,
     pub replica: Option<ReplicaStatus>,
+    pub compute: Option<ComputeStatus>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

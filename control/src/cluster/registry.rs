@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::plan::Seen;
 use super::{GOODBYE, REPORT, Report, View};
 use crate::api::{self, Node, NodeRole, NodeState};
+use crate::pools::ComputeNode;
 
 /// A process that has been silent for this long is down, and after this long it is no longer listed.
 pub(super) const DOWN_AFTER: Duration = Duration::from_secs(2);
@@ -79,6 +80,14 @@ impl Registry {
         let mut nodes: Vec<_> = self.reports.lock().values().map(node).collect();
         nodes.sort_by_key(|node| node.service);
         nodes
+    }
+
+    pub(crate) fn compute_nodes(&self) -> Vec<ComputeNode> {
+        let node = |(report, heard_at): &(Report, Duration)| {
+            let status = report.compute.clone().filter(|_| self.clock.monotonic() - *heard_at < DOWN_AFTER)?;
+            Some(ComputeNode { listen: report.listen.clone(), is_ready: report.trouble.is_none(), status })
+        };
+        self.reports.lock().values().filter_map(node).collect()
     }
 
     pub(super) fn wanted_voters(&self) -> usize {

@@ -83,6 +83,11 @@ impl Standing {
         self.reign().is_some()
     }
 
+    /// `None` unless this service is active.
+    pub fn control(&self) -> Option<Arc<ControlService>> {
+        self.reign().map(|reign| reign.feed.control.clone())
+    }
+
     pub fn trouble(&self) -> Option<String> {
         let is_ready = self.is_active() || self.is_standing_by.load(Ordering::Relaxed);
         (!is_ready).then(|| "no control service is active".to_owned())

@@ -2,8 +2,12 @@
 
 mod bank;
 mod failover;
+mod handover;
+mod kubernetes;
 mod membership;
 mod network;
 mod nodes;
 mod partitions;
+mod pools;
 mod serving;
+mod steady;

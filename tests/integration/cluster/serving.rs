@@ -79,7 +79,11 @@ fn services_talk_over_tls_and_refuse_a_stranger() {
     }
     let mut cluster = cluster.started();
     assert_eq!(ask(&mut cluster.nodes[3].connect(), "CREATE TABLE t AS SELECT 1; CHECKPOINT"), "");
-    assert_eq!(ask(&mut cluster.nodes[4].connect(), "TABLE t"), "1");
+    let mut client = cluster.nodes[4].connect();
+    for to in [4, 3] {
+        cluster.operator().ok("POST /v1/tenants/default/move", json!({ "node": cluster.nodes[to].listen() }));
+        assert_eq!(ask(&mut client, "TABLE t"), "1");
+    }
 
     cluster.nodes[4].stop();
     cluster.nodes[4].variables.push(("TARN_CLUSTER_SECRET", "another-clusters-secret".into()));

@@ -77,6 +77,7 @@ impl Process {
         let reporter = Reporter::new(self.dialer(), watch::channel(self.world.controls.clone()).1);
         let (listen, reported, mut router) = (self.address.to_owned(), replica.clone(), Router::default());
         reporter.start(move || Report {
+            compute: None,
             service: Service::Wal,
             listen: listen.clone(),
             zone: None,

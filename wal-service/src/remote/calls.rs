@@ -20,6 +20,7 @@ impl Seats for LogClient {
         if is_ours(&self.shared.hold.borrow()) {
             return Ok(Seated::Here);
         }
+        let _no_pass = self.passes.read().await;
         let (holder, mut is_here) = (self.shared.call(TAKE, seat).await?, false);
         self.shared.hold.send_if_modified(|hold| {
             is_here = hold.id == Some(holder.id);
@@ -30,6 +31,33 @@ impl Seats for LogClient {
 
     async fn holder_of(&self, seat: Seat) -> Result<Option<Holder>, LogError> {
         self.shared.call(HOLDER_OF, seat).await
+    }
+
+    async fn assign(&self, seat: Seat, heir: HolderId) -> Result<(), LogError> {
+        self.shared.call(ASSIGN, (seat, heir)).await
+    }
+
+    async fn pass(&self, seat: Seat, heir: HolderId) {
+        let (mut number, id) = (self.passes.write().await, self.id());
+        *number += 1;
+        if self.shared.hold.send_if_modified(|hold| hold.seats.remove(&seat)) {
+            // An attempt without an answer may yet take effect, so only an answer or an eviction ends this.
+            while self.id() == id && self.shared.call(PASS, (seat, *number, heir)).await.is_err() {
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+        }
+    }
+
+    async fn join(&self, pool: Option<String>) -> Result<(), LogError> {
+        self.shared.call(JOIN, pool).await
+    }
+
+    fn holds(&self, seat: Seat) -> bool {
+        self.shared.hold.borrow().seats.contains(&seat)
+    }
+
+    fn id(&self) -> Option<HolderId> {
+        self.shared.hold.borrow().id
     }
 
     fn holders(&self) -> watch::Receiver<Holders> {

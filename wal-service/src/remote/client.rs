@@ -50,6 +50,8 @@ pub struct LogClient {
     pub(super) shared: Arc<Shared>,
     /// Unbounded, but each append has a transaction waiting for it.
     pub(super) appends: mpsc::UnboundedSender<Queued>,
+    /// How many seats it has passed on. Locked during a pass, when what the log says of that seat may not last.
+    pub(super) passes: tokio::sync::RwLock<u64>,
     tasks: Mutex<JoinSet<()>>,
 }
 
@@ -97,7 +99,7 @@ impl LogClient {
         tasks.spawn_on(shared.clone().renew_forever(), &prompt);
         tasks.spawn_on(append_forever(shared.clone(), queue), &prompt);
         tasks.spawn_on(follow_forever(shared.clone()), &prompt);
-        Self { shared, appends, tasks: Mutex::new(tasks) }
+        Self { shared, appends, passes: Default::default(), tasks: Mutex::new(tasks) }
     }
 
     /// Why requests are waiting, if they are.

@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     fn holder(index: u64, service: Service) -> Holder {
-        Holder { id: HolderId(Moment { incarnation: 1, index }), service, address: String::new() }
+        Holder { id: HolderId(Moment { incarnation: 1, index }), service, address: String::new(), pool: None }
     }
 
     #[test]

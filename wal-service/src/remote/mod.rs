@@ -49,6 +49,10 @@ const LEAVE: Request<(), ()> = Method::new("log.leave.1");
 const NEWS: Request<(Service, Moment), Tidings> = Method::new("log.news.1");
 const TAKE: Request<Seat, Holder> = Method::new("log.take.1");
 const HOLDER_OF: Request<Seat, Option<Holder>> = Method::new("log.holder-of.1");
+const JOIN: Request<Option<String>, ()> = Method::new("log.join.1");
+const ASSIGN: Request<(Seat, HolderId), ()> = Method::new("log.assign.1");
+/// With the number of the pass, and the heir.
+const PASS: Request<(Seat, u64, HolderId), ()> = Method::new("log.pass.1");
 
 const CLAIM: Request<(DatabaseId, Seat), Claim> = Method::new("log.claim.1");
 const APPEND: Request<Vec<Append>, Vec<Result<(), LogError>>> = Method::new("log.append.1");

@@ -37,6 +37,11 @@ pub(crate) fn add_routes(replica: &Arc<Replica>, router: &mut Router) {
     routes.on(NEWS, async |term, _, (service, seen)| term.news(service, seen).await);
     routes.on(TAKE, async |term, holder, seat| term.take(seat, holder).await);
     routes.on(HOLDER_OF, async |term, _, seat| Ok(term.holder_of(seat)));
+    routes.on(JOIN, async |term, holder, pool| term.order(Command::Join(holder, pool)).await);
+    routes.on(ASSIGN, async |term, _, (seat, heir)| term.order(Command::Assign(seat, heir)).await);
+    routes.on(PASS, async |term, holder, (seat, number, heir)| {
+        term.order(Command::Pass { seat, holder, number, heir }).await
+    });
 
     routes.on(CLAIM, async |term, holder, (database, seat)| {
         Ok(term.service.claim_for(database, Some((seat, holder))).await?)
@@ -149,6 +154,10 @@ impl Term {
             self.node().propose(Command::Take(seat, holder)).await?;
         }
         self.holder_of(seat).ok_or(Refusal::Wait)
+    }
+
+    async fn order(&self, command: Command) -> Answer<()> {
+        Ok(self.node().propose(command).await.map(drop)?)
     }
 
     fn holder_of(&self, seat: Seat) -> Option<Holder> {

@@ -1,10 +1,11 @@
 //! Who may do what when the services are separate processes.
 //!
 //! The log decides. Every other process enrols there as a *holder*, and stays one for as long as it renews its lease.
-//! A *seat* has at most one holder, and falls vacant only when that holder leaves or its lease has run out. So a
+//! A *seat* has at most one holder, who keeps it until it passes it on, leaves, or its lease has run out. So a
 //! process whose lease is valid knows that its seats are still its own, whatever became of control.
 
 pub mod group;
+pub mod pool;
 mod reach;
 
 use async_trait::async_trait;
@@ -39,6 +40,8 @@ pub struct Holder {
     pub id: HolderId,
     pub service: Service,
     pub address: String,
+    /// The pool whose tenants it takes. A compute node has none until it is ready, or once it drains.
+    pub pool: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,6 +77,22 @@ pub trait Seats: Send + Sync {
     async fn take(&self, seat: Seat) -> Result<Seated, LogError>;
 
     async fn holder_of(&self, seat: Seat) -> Result<Option<Holder>, LogError>;
+
+    /// Gives the seat to a holder that is in a pool, if it is vacant.
+    async fn assign(&self, seat: Seat, heir: HolderId) -> Result<(), LogError>;
+
+    /// Gives a seat of our own to `heir`, or leaves it vacant if that is in no pool. Nothing may be using it, as the
+    /// heir waits for no lease. Returns once the seat is not ours, and must be run to its end.
+    async fn pass(&self, seat: Seat, heir: HolderId);
+
+    /// Sets [`Holder::pool`], until this process enrols again.
+    async fn join(&self, pool: Option<String>) -> Result<(), LogError>;
+
+    /// Whether [`take`](Self::take) has found the seat to be ours, and nothing has changed that since.
+    fn holds(&self, seat: Seat) -> bool;
+
+    /// `None` while this process is not enrolled.
+    fn id(&self) -> Option<HolderId>;
 
     fn holders(&self) -> watch::Receiver<Holders>;
 

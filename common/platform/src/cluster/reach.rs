@@ -69,7 +69,13 @@ impl Cluster {
         self.seats.holders().borrow().all.iter().filter(|holder| holder.service == service).cloned().collect()
     }
 
-    /// For a tenant without a seat, a compute node that will take it.
+    /// The compute nodes that take a pool's tenants.
+    pub fn members(&self, pool: &str) -> Vec<Holder> {
+        let is_member = |holder: &&Holder| holder.pool.as_deref() == Some(pool);
+        self.seats.holders().borrow().all.iter().filter(is_member).cloned().collect()
+    }
+
+    /// For a tenant without a seat, a compute node that will take it or assign it.
     pub async fn find(&self, seat: Seat) -> Result<Holder, Miss> {
         match (self.seats.holder_of(seat).await?, seat) {
             (Some(holder), _) => Ok(holder),
@@ -80,7 +86,7 @@ impl Cluster {
 
     pub fn pick_compute(&self, key: u64) -> Result<Holder, Miss> {
         let holders = self.holders(Service::Compute).into_iter();
-        let best = holders.max_by_key(|holder| rendezvous_score(key, holder.id.0.index));
+        let best = holders.max_by_key(|holder| (holder.pool.is_some(), rendezvous_score(key, holder.id.0.index)));
         best.ok_or_else(|| Miss::NotNow("no compute node is running".into()))
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::backup::{Content, Entries};
 use tarn_format::{DatabaseId, TenantId};
 
-pub use self::remote::{RemoteCompute, add_routes};
+pub use self::remote::{Host, RemoteCompute, add_routes};
 
 #[async_trait]
 pub trait Compute: Send + Sync {

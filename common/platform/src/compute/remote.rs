@@ -10,7 +10,7 @@ use tarn_format::{DatabaseId, TenantId};
 use tarn_rpc::{Method, Router};
 
 use super::{Compute, Load, Refusal};
-use crate::cluster::{Cluster, Miss, Seat, Seated};
+use crate::cluster::{Cluster, Miss, Seat};
 
 /// `None` if the tenant is seated elsewhere.
 type Request<Q, A> = Method<(TenantId, DatabaseId, Q), Option<Result<A, Refusal>>>;
@@ -24,8 +24,15 @@ const LOAD_BACKUP: Request<Load, ()> = Method::new("compute.load-backup.1");
 
 pub struct RemoteCompute(pub Arc<Cluster>);
 
-pub fn add_routes(compute: Arc<dyn Compute>, cluster: &Arc<Cluster>, router: &mut Router) {
-    let mut routes = Routes { state: (compute, cluster.clone()), router };
+/// A compute node of a cluster.
+#[async_trait]
+pub trait Host: Compute {
+    /// `None` unless the tenant is served here. It stays here for as long as the answer is kept.
+    async fn keep(&self, tenant: TenantId) -> Option<Box<dyn Send>>;
+}
+
+pub fn add_routes(host: Arc<dyn Host>, router: &mut Router) {
+    let mut routes = Routes { host, router };
     routes.on(IS_ACTIVE, async |compute, tenant, id, ()| Ok(compute.is_active(tenant, id).await));
     routes.on(SUSPEND, async |compute, tenant, id, ()| compute.suspend(tenant, id).await);
     routes.on(FORGET, async |compute, tenant, id, ()| {
@@ -38,7 +45,7 @@ pub fn add_routes(compute: Arc<dyn Compute>, cluster: &Arc<Cluster>, router: &mu
 }
 
 struct Routes<'a> {
-    state: (Arc<dyn Compute>, Arc<Cluster>),
+    host: Arc<dyn Host>,
     router: &'a mut Router,
 }
 
@@ -52,9 +59,9 @@ impl Routes<'_> {
         A: Serialize + 'static,
         F: Future<Output = Result<A, Refusal>> + Send + 'static,
     {
-        self.router.on(method, &self.state, move |(compute, cluster), (tenant, database, request)| async move {
-            cluster.seats.take(Seat::Tenant(tenant)).await.ok().filter(|seated| *seated == Seated::Here)?;
-            Some(handler(compute, tenant, database, request).await)
+        self.router.on(method, &self.host, move |host: Arc<dyn Host>, (tenant, database, request)| async move {
+            let _kept = host.keep(tenant).await?;
+            Some(handler(host, tenant, database, request).await)
         });
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, TenantId};
 
 use super::{ApiKey, ControlError, DEFAULT_RESTORE_WINDOW_SECONDS, Databases, Former, Limit, Quota};
+use crate::cluster::pool::SHARED_POOL;
 
 /// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub struct Tenant {
     pub operator_quota: Quota,
     /// What its superusers have set, which can only tighten the operator's.
     pub own_quota: Quota,
+    /// The name of its own pool of compute nodes, if it has one.
+    pub pool: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,6 +131,11 @@ impl Database {
 }
 
 impl Tenant {
+    /// The pool that serves it.
+    pub fn pool_name(&self) -> &str {
+        self.pool.as_deref().unwrap_or(SHARED_POOL)
+    }
+
     pub fn role_named(&self, name: &str) -> Option<&Role> {
         self.roles.values().find(|role| role.name == name)
     }

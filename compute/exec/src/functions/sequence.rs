@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use tarn_sql::catalog::{Object, Privileges, Relation, Sequence};
 use tarn_txn::{LockMode, SequenceOptions, SequenceState, Wait};
 use tarn_types::{Oid, Result, Value};
@@ -12,7 +13,7 @@ use super::Hosts;
 use crate::{Context, access, store};
 
 /// What `currval` and `lastval` return in one session.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SequenceValues {
     current: RefCell<HashMap<Oid, i64>>,
     last_used: Cell<Option<Oid>>,
@@ -22,6 +23,11 @@ impl SequenceValues {
     pub fn clear(&self) {
         self.current.take();
         self.last_used.take();
+    }
+
+    pub fn adopt(&self, other: Self) {
+        self.current.swap(&other.current);
+        self.last_used.swap(&other.last_used);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a session says to its client, whatever protocol carries it.
 
+use serde::{Deserialize, Serialize};
 use tarn_txn::Notification;
 use tarn_types::{ArcStr, Env, Error, Oid, Result, Type, Value};
 
@@ -38,7 +39,7 @@ pub enum CopyDirection {
     Out,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResultColumn {
     pub name: ArcStr,
     /// The table and column that it comes from unchanged, or zeros.

@@ -68,7 +68,7 @@ impl Session {
         Ok(statement)
     }
 
-    fn parse_one(&self, sql: &str) -> Result<Option<Rc<NodeEnum>>> {
+    pub(super) fn parse_one(&self, sql: &str) -> Result<Option<Rc<NodeEnum>>> {
         let mut statements = super::own_statements::parse(sql)?;
         if statements.len() > 1 {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");

@@ -9,7 +9,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tarn_format::TenantId;
-use tarn_platform::control::{Database, Role};
+use tarn_platform::control::{Database, Role, Tenant};
 use tarn_platform::fiber::Interrupt;
 use tarn_txn::{Access, Attachment};
 use tarn_types::{Oid, Result, bail, datetime, err};
@@ -23,7 +23,7 @@ use crate::access;
 const MAX_SESSIONS: usize = 10_000;
 
 /// A client that has proved who it is.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Login {
     pub tenant: TenantId,
     pub role: Oid,
@@ -66,40 +66,55 @@ impl Session {
                 access::denied("database", &format!("\"{name}\"")).detail("User does not have CONNECT privilege.")
             );
         }
+        let session = Self::enter(node, tenant, entry, &login, None, interrupt, client)?;
+        session.apply_login_settings(role, entry, &login.settings)?;
+        session.commit()?;
+        Ok(session)
+    }
+
+    /// A session that comes from another node, with its process id, has passed the limits on connections before.
+    pub(super) fn enter(
+        node: Arc<Node>,
+        tenant: &Tenant,
+        entry: &Database,
+        login: &Login,
+        former_pid: Option<u32>,
+        interrupt: Arc<Interrupt>,
+        client: Rc<dyn Client>,
+    ) -> Result<Rc<Self>> {
         interrupt.share.set(tenant.share());
         let access = if login.wants_replica()? { Access::Replica } else { Access::Primary };
         let database = node.open_database(entry.id, tenant.share(), access)?;
         let now = datetime::from_unix_micros(node.clock().wall_us());
-        let backend = node.register(|pid, others| {
+        let backend = node.register(former_pid, |pid, others| {
             if node.is_draining() {
                 bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
             }
             if others.len() >= MAX_SESSIONS {
                 bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
             }
-            let clients = others.values().filter(|other| other.tenant == login.tenant && !other.is_worker);
-            check_connection_limits(role, entry, clients)?;
-            super::quota::check_connections(&node, tenant, entry, others.values())?;
+            if let Some(role) = tenant.roles.get(&login.role).filter(|_| former_pid.is_none()) {
+                let clients = others.values().filter(|other| other.tenant == login.tenant && !other.is_worker);
+                check_connection_limits(role, entry, clients)?;
+                super::quota::check_connections(&node, tenant, entry, others.values())?;
+            }
             Ok(Backend {
                 pid,
                 interrupt,
-                role: role.oid,
+                role: login.role,
                 addresses: login.addresses,
                 is_worker: false,
                 database: database.database.clone(),
                 tenant: login.tenant,
                 database_oid: entry.oid,
-                database_name: name.into(),
-                cancel_key: login.cancel_key,
+                database_name: entry.name.as_str().into(),
+                cancel_key: login.cancel_key.clone(),
                 started_at: now,
                 activity: Mutex::default(),
                 inbox: Default::default(),
             })
         })?;
-        let session = Self::assemble(node, database, backend, client);
-        session.apply_login_settings(role, entry, &login.settings)?;
-        session.commit()?;
-        Ok(session)
+        Ok(Self::assemble(node, database, backend, client))
     }
 
     pub(super) fn assemble(

@@ -58,6 +58,15 @@ pub(super) struct OpenDatabase {
     pub tracks_statements: AtomicBool,
 }
 
+impl OpenDatabase {
+    pub async fn close(&self) {
+        let _no_expiry = self.state.expiry.turn.lock().await;
+        if let Err(error) = self.database.close().await {
+            tracing::warn!(stream = self.database.id().0, %error, "a database did not close cleanly");
+        }
+    }
+}
+
 #[derive(Default)]
 struct Slot {
     /// Held while opening, because a second opener would fence the first.
@@ -204,28 +213,29 @@ impl Node {
     /// No client's session may be left.
     pub async fn close_databases(&self) {
         self.terminate_all();
-        let close = async |open: Arc<OpenDatabase>| {
-            let _no_expiry = open.state.expiry.turn.lock().await;
-            if let Err(error) = open.database.close().await {
-                tracing::warn!(stream = open.database.id().0, %error, "a database did not close cleanly");
-            }
-        };
-        futures::future::join_all(self.open_databases().into_iter().map(close)).await;
+        futures::future::join_all(self.open_databases().iter().map(|open| open.close())).await;
     }
 
     pub(super) fn open_databases(&self) -> Vec<Arc<OpenDatabase>> {
         self.databases.lock().values().filter_map(|slot| slot.open.lock().clone()).collect()
     }
 
+    /// For a cluster, where a session that moves keeps its process id unless that is taken.
+    pub fn start_pids_at_random(&self) {
+        self.backends.lock().last_pid = rand::random_range(0..LAST_PID);
+    }
+
     /// Adds the backend that `admit` makes, given a free process id and the sessions that are there.
     pub(super) fn register(
         &self,
+        wanted_pid: Option<u32>,
         admit: impl FnOnce(u32, &BTreeMap<u32, Arc<Backend>>) -> Result<Backend>,
     ) -> Result<Arc<Backend>> {
         let backends = &mut *self.backends.lock();
         let mut candidates = (backends.last_pid + 1..=LAST_PID).chain(1..);
-        backends.last_pid = candidates.find(|pid| !backends.by_pid.contains_key(pid)).expect("sessions are limited");
-        let backend = Arc::new(admit(backends.last_pid, &backends.by_pid)?);
+        let is_free = |pid: &u32| !backends.by_pid.contains_key(pid);
+        backends.last_pid = candidates.find(is_free).expect("sessions are limited");
+        let backend = Arc::new(admit(wanted_pid.filter(is_free).unwrap_or(backends.last_pid), &backends.by_pid)?);
         backends.by_pid.insert(backend.pid, backend.clone());
         Ok(backend)
     }

@@ -40,7 +40,7 @@ pub(super) struct Statement {
 pub(super) struct Planned {
     pub prepared: Rc<Prepared>,
     /// What it returned when it was prepared. The client relies on that.
-    outputs: Vec<Output>,
+    pub outputs: Vec<Output>,
     pub columns: Option<Rc<[ResultColumn]>>,
 }
 

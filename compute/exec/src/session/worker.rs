@@ -131,7 +131,7 @@ impl Place {
     /// `None` if the database has closed, or is about to.
     fn open(&self, interrupt: Arc<Interrupt>) -> Result<Option<Rc<Session>>> {
         let Some(database) = self.open_database() else { return Ok(None) };
-        let backend = self.node.register(|pid, _| {
+        let backend = self.node.register(None, |pid, _| {
             Ok(Backend {
                 pid,
                 interrupt,

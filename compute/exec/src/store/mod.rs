@@ -50,6 +50,11 @@ pub struct OverlayMark {
 }
 
 impl Overlay {
+    /// The temporary schema does not count, as it is made again when it is needed.
+    pub fn has_temporary_objects(&self) -> bool {
+        self.temporary.borrow().keys().any(|oid| *oid != TEMP_SCHEMA)
+    }
+
     pub fn mark(&self) -> OverlayMark {
         self.pending.borrow().clone()
     }

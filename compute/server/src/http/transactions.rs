@@ -71,12 +71,13 @@ pub(super) async fn begin(
     let login = caller.login(new.database).map_err(sql_error)?;
     let (first, answer) = Work { begin: Some(begin_command(new.isolation, new.read_only)), ..Work::default() }.order();
     let transaction = Transaction { id: format!("{:032x}", rand::random::<u128>()), timeout_seconds };
-    let id = transaction.id.clone();
+    let (id, stay) = (transaction.id.clone(), shared.prolong_stay(login.tenant));
     shared.on_a_core(async move |shared, core| {
         let (queue, mut orders) = mpsc::channel(1);
         shared.transactions.0.lock().insert(id.clone(), (caller.identity, queue));
         visit::serve(shared.clone(), core, login, first, Some((&mut orders, Duration::from_secs(timeout_seconds))))
             .await;
+        drop(stay);
         shared.transactions.0.lock().remove(&id);
         orders.close();
         while let Some(order) = orders.recv().await {

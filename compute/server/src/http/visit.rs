@@ -80,7 +80,11 @@ impl Work {
     /// Does it in a session of its own.
     pub fn start(self, shared: &Shared, login: Login) -> Answer {
         let (order, answer) = self.order();
-        shared.on_a_core(async |shared, core| serve(shared, core, login, order, None).await);
+        let stay = shared.prolong_stay(login.tenant);
+        shared.on_a_core(async |shared, core| {
+            serve(shared, core, login, order, None).await;
+            drop(stay);
+        });
         answer
     }
 }

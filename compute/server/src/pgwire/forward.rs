@@ -2,43 +2,58 @@
 //!
 //! The node that a client reached does the TLS and the login. It then opens a tunnel that says who logged in, and only
 //! relays bytes. The owner runs the session as it would any other.
+//!
+//! When the tenant moves, the owner sends [`MOVED`], and the relay closes its half of the tunnel. The owner sends back
+//! all the requests that it has not touched, and last the packed session. The relay takes both to the next owner.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use tarn_exec::session::Login;
-use tarn_platform::cluster::{Cluster, HolderId, Miss, Seat, Seated, Service, persist};
+use tarn_platform::cluster::{Cluster, Holder, HolderId, Miss, Service, persist};
 use tarn_rpc::{Method, Router, Stream, Tunnel};
-use tarn_types::{Result, err};
+use tarn_types::{Error, Result, err};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Socket, Wire};
-use crate::{Peers, Shared};
+use super::frontend::Fields;
+use super::talk::{MOVED, Talk};
+use super::{Entry, Parcel, Socket, Wire};
+use crate::Shared;
+use crate::placement::{Place, Stay, moving};
 
-/// The owner's first byte says that it has taken the session. If it closes the tunnel instead, the seat is moving.
-const SESSION: Tunnel<Login> = Tunnel::new("compute.session.1");
+/// With the size of the parcel that follows. The owner's first byte says that it has taken the session. If it closes
+/// the tunnel instead, the seat is moving.
+const SESSION: Tunnel<(Login, usize)> = Tunnel::new("compute.session.1");
 const CANCEL: Method<(u32, Vec<u8>), ()> = Method::new("compute.cancel.1");
+/// The kinds of the messages after [`MOVED`].
+const UNTOUCHED: u8 = b'u';
+const PARCEL: u8 = b'p';
 
 const CANCEL_TIME: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 8 << 10;
-const HEADER_BYTES: usize = 5;
 
 pub(crate) fn add_routes(shared: &Arc<Shared>, router: &mut Router) {
     router.on(CANCEL, shared, async |shared: Arc<Shared>, (pid, key): (_, Vec<u8>)| {
         shared.node.cancel_with_key(pid, &key)
     });
-    router.on_tunnel(SESSION, shared, async |shared: Arc<Shared>, login: Login, mut stream: Stream| {
-        let is_here =
-            async |peers: &Peers| peers.cluster.seats.take(Seat::Tenant(login.tenant)).await == Ok(Seated::Here);
-        let Some(peers) = shared.peers.as_ref().filter(|_| !shared.draining.is_cancelled()) else { return };
-        if is_here(peers).await && stream.write_u8(0).await.is_ok() && stream.flush().await.is_ok() {
-            let socket = Socket::Forwarded(stream);
-            shared.on_a_core(async |shared, core| super::serve_forwarded(socket, login, shared, core).await);
-        }
-    });
+    router.on_tunnel(SESSION, shared, take_session);
+}
+
+async fn take_session(shared: Arc<Shared>, (login, parcel_bytes): (Login, usize), mut stream: Stream) {
+    let mut parcel = vec![0; parcel_bytes];
+    if stream.read_exact(&mut parcel).await.is_ok()
+        && !shared.draining.is_cancelled()
+        && let Ok(Ok(stay)) = admit(&shared, &login).await
+        && stream.write_u8(0).await.is_ok()
+        && stream.flush().await.is_ok()
+    {
+        let (socket, entry) = (Socket::Forwarded(stream), Entry { login, parcel, stay });
+        shared.on_a_core(async |shared, core| super::serve_forwarded(socket, entry, shared, core).await);
+    }
 }
 
 /// A cancel request comes on a connection of its own, which may reach any node. Only the session's knows its key.
@@ -48,153 +63,152 @@ pub(super) async fn cancel_everywhere(cluster: &Cluster, pid: u32, key: &[u8]) {
     tokio::time::timeout(CANCEL_TIME, futures::future::join_all(calls)).await.ok();
 }
 
+pub(super) enum Venue {
+    /// A stay is at work.
+    Here(Option<Stay>),
+    At(Owner),
+}
+
 pub(super) struct Owner {
     cluster: Arc<Cluster>,
     id: HolderId,
     stream: Stream,
+    is_resumed: bool,
 }
 
-/// `None` if the session belongs here.
-pub(super) async fn find_owner(shared: &Shared, login: &Login) -> Result<Option<Owner>> {
-    let Some(Peers { cluster, .. }) = &shared.peers else { return Ok(None) };
+/// `parcel` is empty for a new session.
+pub(super) async fn find_venue(shared: &Arc<Shared>, login: &Login, parcel: &[u8]) -> Result<Venue> {
+    let Some(peers) = &shared.peers else { return Ok(Venue::Here(None)) };
     let attempt = || async {
-        let Seated::At(holder) = cluster.seats.take(Seat::Tenant(login.tenant)).await? else { return Ok(None) };
-        let mut stream = cluster.tunnel(&holder, SESSION, login).await?;
-        let is_taken = tokio::select! {
-            first_byte = stream.read_u8() => first_byte.is_ok(),
-            () = cluster.seats.departure(holder.id) => false,
-        };
-        let owner = is_taken.then(|| Owner { cluster: cluster.clone(), id: holder.id, stream });
-        owner.map(Some).ok_or_else(|| Miss::NotNow("it is moving".into()))
+        match admit(shared, login).await? {
+            Ok(stay) => Ok(Venue::Here(stay)),
+            Err(holder) => Owner::reach(&peers.cluster, &holder, login, parcel).await.map(Venue::At),
+        }
     };
-    persist(attempt).await.map_err(|cause| err!(CANNOT_CONNECT_NOW, "the database has no node just now: {cause}"))
+    // Boxed, as it would otherwise be part of every idle connection's task.
+    let found = Box::pin(persist(attempt)).await;
+    found.map_err(|cause| err!(CANNOT_CONNECT_NOW, "the database has no node just now: {cause}"))
+}
+
+/// Lets the session in here, or else names the node that it belongs at. A read replica's has no stay.
+async fn admit(shared: &Arc<Shared>, login: &Login) -> Result<Result<Option<Stay>, Holder>, Miss> {
+    if matches!(login.wants_replica(), Ok(true)) {
+        return Ok(shared.locate_replica(login.tenant)?.map_or(Ok(None), Err));
+    }
+    match shared.locate(login.tenant).await? {
+        Place::Here(mut stay) => stay.start_work().then_some(Ok(Some(stay))).ok_or_else(moving),
+        Place::At(holder) => Ok(Err(holder)),
+    }
+}
+
+/// The owner's part in a move.
+pub(super) async fn send_back(wire: &Wire, parcel: &[u8]) -> Result<()> {
+    wire.output().bytes.push(MOVED);
+    loop {
+        wire.output().message(UNTOUCHED, |out| out.extend_from_slice(&wire.input.borrow_mut().split()));
+        wire.flush().await?;
+        if poll_fn(|context| wire.poll_read(context)).await.is_err() {
+            wire.output().message(PARCEL, |out| out.extend_from_slice(parcel));
+            return wire.flush().await;
+        }
+    }
+}
+
+/// The untouched requests and the parcel, unless they were cut short.
+fn read_back(mut messages: Fields<'_>) -> Option<(BytesMut, Parcel)> {
+    let mut untouched = BytesMut::new();
+    loop {
+        let (kind, length) = (messages.byte().ok()?, messages.u32().ok()? as usize);
+        match (kind, messages.bytes(length.checked_sub(4)?).ok()?) {
+            (UNTOUCHED, requests) => untouched.extend_from_slice(requests),
+            (PARCEL, parcel) => return Some((untouched, parcel.to_vec())),
+            _ => return None,
+        }
+    }
+}
+
+pub(super) fn stopping() -> Error {
+    err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
 }
 
 impl Owner {
-    /// Ends when either side does. If that is not the owner's doing, the client is told so between two messages.
-    pub(super) async fn relay(self, wire: &Wire, shared: &Shared) -> Result<()> {
-        let ((mut from_owner, mut to_owner), talk) = (tokio::io::split(self.stream), RefCell::new(Talk::default()));
+    async fn reach(cluster: &Arc<Cluster>, holder: &Holder, login: &Login, parcel: &[u8]) -> Result<Self, Miss> {
+        let mut stream = cluster.tunnel(holder, SESSION, &(login.clone(), parcel.len())).await?;
+        let offer = async {
+            stream.write_all(parcel).await?;
+            stream.flush().await?;
+            stream.read_u8().await
+        };
+        let is_taken = tokio::select! {
+            first_byte = offer => first_byte.is_ok(),
+            () = cluster.seats.departure(holder.id) => false,
+        };
+        let is_resumed = !parcel.is_empty();
+        is_taken.then(|| Self { cluster: cluster.clone(), id: holder.id, stream, is_resumed }).ok_or_else(moving)
+    }
+
+    /// Ends when either side does, or with a parcel when the session moves. If the end is not the owner's doing, the
+    /// client is told so between two messages.
+    pub(super) async fn relay(self, wire: &Wire, shared: &Shared) -> Result<Option<Parcel>> {
+        let (mut from_owner, mut to_owner) = tokio::io::split(self.stream);
+        let talk = RefCell::new(if self.is_resumed { Talk::resumed() } else { Talk::default() });
+        let (mut unsent, mut received) = (BytesMut::new(), BytesMut::with_capacity(READ_BYTES));
         let inward = async {
             loop {
-                let bytes = wire.input.borrow_mut().split();
-                talk.borrow_mut().asked.pass(&bytes, b"QSF");
+                unsent = wire.input.borrow_mut().split();
+                talk.borrow_mut().ask(&unsent);
                 // An owner that has left is the other direction's to notice, after its last words.
-                _ = to_owner.write_all(&bytes).await.and(to_owner.flush().await);
-                if std::future::poll_fn(|context| wire.poll_read(context)).await.is_err() {
+                _ = to_owner.write_all_buf(&mut unsent).await.and(to_owner.flush().await);
+                if poll_fn(|context| wire.poll_read(context)).await.is_err() {
                     return;
                 }
             }
         };
         let outward = async {
-            let mut bytes = BytesMut::with_capacity(READ_BYTES);
-            while wire.flush().await.is_ok()
-                && let Ok(1..) = from_owner.read_buf(&mut bytes).await
+            while received.is_empty()
+                && wire.flush().await.is_ok()
+                && let Ok(1..) = from_owner.read_buf(&mut received).await
             {
-                talk.borrow_mut().answered.pass(&bytes, b"Z");
-                wire.output().bytes.extend_from_slice(&bytes);
-                bytes.clear();
+                let length = talk.borrow_mut().answer(&received);
+                wire.output().bytes.extend_from_slice(&received[..length]);
+                if length == received.len() { received.clear() } else { received.advance(length) }
             }
+            !received.is_empty()
         };
         let drained = async {
             shared.draining.cancelled().await;
             // It comes after the two directions, so it is polled whenever they have moved.
-            std::future::poll_fn(|_| if talk.borrow().is_at_rest() { Poll::Ready(()) } else { Poll::Pending }).await
+            poll_fn(|_| if talk.borrow().is_at_rest() { Poll::Ready(()) } else { Poll::Pending }).await
         };
+        let cut_off = || async {
+            tokio::select! {
+                () = shared.overdue.cancelled() => err!(CONNECTION_FAILURE, "the node that relays the session is stopping"),
+                () = self.cluster.seats.departure(self.id) => err!(CONNECTION_FAILURE, "the node that served the database has gone"),
+            }
+        };
+        let lost = || err!(CONNECTION_FAILURE, "lost contact with the node that serves the database");
         let cause = tokio::select! {
             biased;
-            () = inward => return Ok(()),
-            () = outward => err!(CONNECTION_FAILURE, "lost contact with the node that serves the database"),
-            () = drained => err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"),
-            () = shared.overdue.cancelled() => err!(CONNECTION_FAILURE, "the node that relays the session is stopping"),
-            () = self.cluster.seats.departure(self.id) => err!(CONNECTION_FAILURE, "the node that served the database has gone"),
+            () = inward => return Ok(None),
+            has_moved = outward => (!has_moved).then(lost),
+            () = drained => Some(stopping()),
+            cause = cut_off() => Some(cause),
         };
-        let answered = talk.into_inner().answered;
-        if answered.is_between_messages() && answered.last_kind != b'E' { Err(cause) } else { Ok(()) }
-    }
-}
-
-#[derive(Default)]
-struct Talk {
-    asked: Frames,
-    answered: Frames,
-}
-
-impl Talk {
-    /// Every request has been answered, and no transaction is open. The login has an answer too.
-    fn is_at_rest(&self) -> bool {
-        let Self { asked, answered } = self;
-        asked.ends_with_turn
-            && answered.is_between_messages()
-            && answered.turns == asked.turns + 1
-            && answered.status == b'I'
-    }
-}
-
-/// Follows one direction's messages far enough to know where each ends.
-struct Frames {
-    header: Vec<u8>,
-    body_bytes_left: usize,
-    last_kind: u8,
-    /// The messages after which it is the other side's turn, and the last byte of the latest.
-    turns: u64,
-    status: u8,
-    ends_with_turn: bool,
-}
-
-impl Default for Frames {
-    fn default() -> Self {
-        Self { header: Vec::new(), body_bytes_left: 0, last_kind: 0, turns: 0, status: 0, ends_with_turn: true }
-    }
-}
-
-impl Frames {
-    fn pass(&mut self, mut bytes: &[u8], turn_kinds: &[u8]) {
-        while !bytes.is_empty() {
-            let wanted = if self.body_bytes_left > 0 { self.body_bytes_left } else { HEADER_BYTES - self.header.len() };
-            let taken;
-            (taken, bytes) = bytes.split_at(wanted.min(bytes.len()));
-            match self.body_bytes_left {
-                0 => self.header.extend_from_slice(taken),
-                _ => self.body_bytes_left -= taken.len(),
-            }
-            if let Some(&[kind, length @ ..]) = self.header.first_chunk::<HEADER_BYTES>() {
-                (self.last_kind, self.body_bytes_left) =
-                    (kind, (u32::from_be_bytes(length) as usize).saturating_sub(4));
-                self.header.clear();
-            }
-            self.ends_with_turn = self.is_between_messages() && turn_kinds.contains(&self.last_kind);
-            if self.ends_with_turn {
-                (self.turns, self.status) = (self.turns + 1, taken[taken.len() - 1]);
-            }
+        if let Some(cause) = cause {
+            return if talk.borrow().takes_last_words() { Err(cause) } else { Ok(None) };
         }
-    }
 
-    fn is_between_messages(&self) -> bool {
-        self.header.is_empty() && self.body_bytes_left == 0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_session_is_at_rest_only_between_transactions_however_the_bytes_are_cut() {
-        let steps: [(&[u8], &[u8], bool); 6] = [
-            (b"", b"Z\0\0\0\x05I", true),
-            (b"Q\0\0\0\x0aBEGIN\0", b"C\0\0\0\x0aBEGIN\0Z\0\0\0\x05T", false),
-            (b"Q\0\0\0\x08END\0S\0\0\0\x04", b"Z\0\0\0\x05I", false),
-            (b"", b"Z\0\0\0\x05I", true),
-            (b"H\0\0\0\x04", b"", false),
-            (b"S\0\0\0\x04", b"Z\0\0\0\x05IN\0\0\0\x05\0", true),
-        ];
-        for size in 1..20 {
-            let mut talk = Talk::default();
-            for (asked, answered, is_at_rest) in steps {
-                asked.chunks(size).for_each(|piece| talk.asked.pass(piece, b"QSF"));
-                answered.chunks(size).for_each(|piece| talk.answered.pass(piece, b"Z"));
-                assert_eq!(talk.is_at_rest(), is_at_rest);
-            }
-        }
+        let mut received = Vec::from(received);
+        let collect = futures::future::try_join(to_owner.shutdown(), from_owner.read_to_end(&mut received));
+        tokio::select! {
+            biased;
+            collected = collect => collected.map_err(|_| lost())?,
+            cause = cut_off() => return Err(cause),
+        };
+        let (mut requests, parcel) = read_back(Fields(&received[1..])).ok_or_else(lost)?;
+        requests.extend([unsent, wire.input.take()].map(BytesMut::freeze));
+        wire.input.replace(requests);
+        shared.overdue.run_until_cancelled(wire.flush()).await.ok_or_else(stopping)??;
+        Ok(Some(parcel))
     }
 }

@@ -10,6 +10,7 @@ use tarn_types::{Error, Result, sqlstate};
 use super::frontend::Fields;
 use super::wire::{Message, Wire};
 use super::{internal_error, violation};
+use crate::placement::{Phase, Stay};
 
 pub enum Flow {
     Continue,
@@ -23,24 +24,43 @@ pub struct Handler {
     pub is_ready: bool,
     /// An extended-protocol message has failed, so all that follow are ignored until Sync.
     skips_to_sync: bool,
+    /// Only a cluster has one. It comes last, so that it outlives the session.
+    pub stay: Option<Stay>,
 }
 
 impl Handler {
-    pub fn greet(session: Rc<Session>, wire: Rc<Wire>) -> Result<Self> {
+    pub fn greet(session: Rc<Session>, wire: Rc<Wire>, stay: Option<Stay>) -> Result<Self> {
         session.report_changes();
         wire.output().message(b'K', |out| {
             out.put_u32(session.pid());
             out.extend_from_slice(session.cancel_key());
         });
-        let mut handler = Self { session, wire, is_ready: false, skips_to_sync: false };
+        let mut handler = Self { session, wire, is_ready: false, skips_to_sync: false, stay };
         handler.ready_for_query();
         handler.wire.flush_now().inspect_err(|_| handler.session.close())?;
         Ok(handler)
     }
 
+    /// For a session from another node, whose client has been told that it is ready.
+    pub fn resume(session: Rc<Session>, wire: Rc<Wire>, stay: Option<Stay>) -> Self {
+        session.become_idle();
+        Self { session, wire, is_ready: true, skips_to_sync: false, stay }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.is_ready && self.session.is_between_transactions()
+    }
+
+    /// Its tenant is about to move, which a client that always has its next request there must not keep it from.
+    fn must_pause(&self) -> bool {
+        self.stay.as_ref().is_some_and(|stay| stay.phase() != Phase::Open && self.is_at_rest())
+    }
+
     /// Handles every whole message that has arrived, and sends the replies. An error ends the connection.
     pub fn handle_arrivals(&mut self) -> Result<Flow> {
-        while let Some(message) = self.wire.take_message()? {
+        while !self.must_pause()
+            && let Some(message) = self.wire.take_message()?
+        {
             match message.kind {
                 b'X' => return Ok(Flow::Goodbye),
                 // What is left of a COPY that has failed.

@@ -11,6 +11,7 @@ mod messages;
 mod scram;
 mod socket;
 mod startup;
+mod talk;
 mod tls;
 mod wire;
 
@@ -34,10 +35,12 @@ pub(crate) use socket::Socket;
 pub(crate) use startup::{parse_options, truncate};
 pub(crate) use tls::Tls;
 
+use self::forward::Venue;
 use self::linger::Linger;
 use self::messages::{Flow, Handler};
 use self::wire::Wire;
 use crate::Shared;
+use crate::placement::{Phase, Stay};
 
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 /// How long a client has to take the last words on a connection.
@@ -45,6 +48,18 @@ const FAREWELL_TIME: Duration = Duration::from_millis(500);
 /// How often a long statement's client is checked on. It counts as gone at the second check that finds it so, which
 /// lets a short statement finish for a client that did not wait.
 const HANG_UP_CHECK: Duration = Duration::from_millis(50);
+
+/// A packed session.
+type Parcel = Vec<u8>;
+
+/// How a session begins at this node.
+struct Entry {
+    login: Login,
+    /// Empty for a new session.
+    parcel: Parcel,
+    /// It is at work.
+    stay: Option<Stay>,
+}
 
 pub(crate) async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>, core: usize) {
     let Ok(socket) = Socket::new(socket) else { return };
@@ -54,35 +69,72 @@ pub(crate) async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>, core
 pub(crate) async fn serve_socket(socket: Socket, interrupt: Arc<Interrupt>, shared: Arc<Shared>, core: usize) {
     let (mut runner, wire) = (Runner::new(&socket, interrupt), Rc::new(Wire::new(socket, shared.clone(), core)));
     let ending = match log_in(&wire, &shared).await {
-        Ok(Some((login, None))) => hold_session(login, &wire, &shared, &mut runner).await,
-        Ok(Some((_, Some(owner)))) => owner.relay(&wire, &shared).await,
+        Ok(Some((login, venue))) => follow_tenant(login, venue, &wire, &shared, &mut runner).await,
         Ok(None) => Ok(()),
         Err(refusal) => Err(count_refusal(&wire, refusal)),
     };
     take_leave(&wire, ending).await;
 }
 
-async fn serve_forwarded(socket: Socket, login: Login, shared: Arc<Shared>, core: usize) {
+async fn serve_forwarded(socket: Socket, entry: Entry, shared: Arc<Shared>, core: usize) {
     let (mut runner, wire) = (Runner::new(&socket, Arc::default()), Rc::new(Wire::new(socket, shared.clone(), core)));
     wire.is_authenticated.set(true);
-    take_leave(&wire, hold_session(login, &wire, &shared, &mut runner).await).await;
+    let ending = match hold_session(entry, &wire, &shared, &mut runner).await {
+        Ok(Some(parcel)) => {
+            shared.overdue.run_until_cancelled(forward::send_back(&wire, &parcel)).await.unwrap_or(Ok(()))
+        }
+        ending => ending.map(drop),
+    };
+    take_leave(&wire, ending).await;
 }
 
-/// `None` if the client came only to cancel a statement, or left. With an owner, the session belongs to another node.
-async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>) -> Result<Option<(Login, Option<forward::Owner>)>> {
+/// `None` if the client came only to cancel a statement, or left.
+async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>) -> Result<Option<(Login, Venue)>> {
     let entering = async {
         let handshake = tokio::time::timeout(LOGIN_TIME, startup::handshake(wire, shared)).await;
         let login = handshake.map_err(|_| err!(QUERY_CANCELED, "canceling authentication due to timeout"))??;
         let Some(login) = login else { return Ok(None) };
-        forward::find_owner(shared, &login).await.map(|owner| Some((login, owner)))
+        forward::find_venue(shared, &login, &[]).await.map(|venue| Some((login, venue)))
     };
     let entered = shared.draining.run_until_cancelled(entering).await;
     entered.ok_or_else(|| err!(CANNOT_CONNECT_NOW, "the database system is shutting down"))?
 }
 
-async fn hold_session(login: Login, wire: &Rc<Wire>, shared: &Shared, runner: &mut Runner) -> Result<()> {
+/// Runs or relays the session, wherever its tenant goes.
+async fn follow_tenant(
+    login: Login,
+    mut venue: Venue,
+    wire: &Rc<Wire>,
+    shared: &Arc<Shared>,
+    runner: &mut Runner,
+) -> Result<()> {
+    let mut parcel = Parcel::new();
+    loop {
+        let moved = match venue {
+            Venue::Here(stay) => {
+                hold_session(Entry { login: login.clone(), parcel, stay }, wire, shared, runner).await?
+            }
+            Venue::At(owner) => {
+                drop(parcel);
+                owner.relay(wire, shared).await?
+            }
+        };
+        let Some(packed) = moved else { return Ok(()) };
+        let found = shared.draining.run_until_cancelled(forward::find_venue(shared, &login, &packed)).await;
+        (venue, parcel) = (found.ok_or_else(forward::stopping)??, packed);
+    }
+}
+
+/// Gives a parcel if the session is to go on at another node.
+async fn hold_session(entry: Entry, wire: &Rc<Wire>, shared: &Shared, runner: &mut Runner) -> Result<Option<Parcel>> {
+    let Entry { login, parcel, stay } = entry;
     let (client, node, interrupt) = (wire.clone(), shared.node.clone(), runner.interrupt.clone());
-    let open = move || Handler::greet(Session::open(node, login, interrupt, client.clone())?, client).map(Box::new);
+    let open = move || {
+        Ok(Box::new(match parcel.is_empty() {
+            true => Handler::greet(Session::open(node, login, interrupt, client.clone())?, client, stay)?,
+            false => Handler::resume(Session::unpack(node, &login, &parcel, interrupt, client.clone())?, client, stay),
+        }))
+    };
     let handler = runner.run(open).await.flatten().map_err(|refusal| count_refusal(wire, refusal))?;
     converse(handler, wire, runner).await
 }
@@ -100,17 +152,19 @@ async fn take_leave(wire: &Wire, ending: Result<()>) {
     let _ = tokio::time::timeout(FAREWELL_TIME, wire.close()).await;
 }
 
-async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -> Result<()> {
+async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -> Result<Option<Parcel>> {
     let (mut linger, meter) = (Linger::default(), handler.session.meter().clone());
     let ending = loop {
-        if let Err(error) = linger.wait(handler.session.pid(), wait_for_work(&handler, wire)).await {
-            break Err(error);
+        match linger.wait(handler.session.pid(), wait_for_work(&mut handler, wire)).await {
+            Ok(Call::Work) => {}
+            Ok(Call::Move) => break handler.session.pack().map(Some),
+            Err(error) => break Err(error),
         }
         let flow;
         (flow, handler) = meter.measure_polls(runner.run(move || (handler.handle_arrivals(), handler))).await?;
         match flow {
             Ok(Flow::Continue) => {}
-            Ok(Flow::Goodbye) => break Ok(()),
+            Ok(Flow::Goodbye) => break Ok(None),
             Err(error) => break Err(error),
         }
     };
@@ -118,8 +172,17 @@ async fn converse(mut handler: Box<Handler>, wire: &Wire, runner: &mut Runner) -
     ending
 }
 
-/// Returns when a whole message or a notification is there, and fails when the session must end.
-async fn wait_for_work(handler: &Handler, wire: &Wire) -> Result<()> {
+enum Call {
+    /// A whole message or a notification is there.
+    Work,
+    Move,
+}
+
+/// Fails when the session must end.
+async fn wait_for_work(handler: &mut Handler, wire: &Wire) -> Result<Call> {
+    let is_at_rest = handler.stay.is_some() && handler.is_at_rest();
+    let mut stay = handler.stay.as_mut().filter(|_| is_at_rest);
+    stay.iter_mut().for_each(|stay| stay.rest());
     let limit = handler.is_ready.then(|| handler.session.idle_limit()).flatten();
     let mut timeout = pin!(async {
         let Some((deadline, error)) = limit else { return std::future::pending().await };
@@ -127,13 +190,15 @@ async fn wait_for_work(handler: &Handler, wire: &Wire) -> Result<()> {
         error
     });
     poll_fn(|context| {
-        if let Poll::Ready(news) = handler.session.poll_idle(context, handler.is_ready) {
-            return Poll::Ready(news);
+        // This also has the task woken when the tenant's phase changes.
+        let has_news = handler.session.poll_idle(context, handler.is_ready)?.is_ready();
+        if stay.as_ref().is_some_and(|stay| stay.phase() == Phase::Leaving) {
+            return Poll::Ready(Ok(Call::Move));
         }
-        match wire.poll_message(context) {
-            Poll::Pending => timeout.as_mut().poll(context).map(Err),
-            arrived => arrived,
+        if !has_news && wire.poll_message(context)?.is_pending() {
+            return timeout.as_mut().poll(context).map(Err);
         }
+        if stay.as_mut().is_none_or(|stay| stay.start_work()) { Poll::Ready(Ok(Call::Work)) } else { Poll::Pending }
     })
     .await
 }

@@ -113,6 +113,10 @@ impl Locker {
         true
     }
 
+    pub fn has_session_locks(&self) -> bool {
+        !self.advisory.is_empty()
+    }
+
     pub fn unlock_all_advisory(&mut self) {
         let locks = std::mem::take(&mut self.advisory).into_keys();
         self.table

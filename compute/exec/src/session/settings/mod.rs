@@ -11,6 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tarn_sql::planner::Executor;
 use tarn_txn::Isolation;
 use tarn_types::{ArcStr, Formats, Oid, Result, bail, err};
@@ -57,7 +58,7 @@ struct Assigned {
 }
 
 /// How long an assignment lasts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scope {
     /// Until the transaction ends.
     Local,
@@ -76,6 +77,17 @@ impl Settings {
         }
         table::EFFECTIVE.iter().for_each(|definition| settings.refresh(&definition.name.to_ascii_lowercase()));
         Rc::new(settings)
+    }
+
+    /// Every assignment that outlasts a transaction, as [`assign`](Self::assign) takes it.
+    pub fn lasting(&self) -> Vec<(ArcStr, Option<ArcStr>, Scope)> {
+        let both = |(key, assigned): (&ArcStr, &Assigned)| {
+            [
+                (key.clone(), assigned.login.clone(), Scope::Login),
+                (key.clone(), assigned.session.clone(), Scope::Session),
+            ]
+        };
+        self.assigned.iter().flat_map(both).collect()
     }
 
     pub fn current_role(&self) -> Oid {
