@@ -21,7 +21,9 @@ fn survives(service: &str) {
         bank.wait_for_commits();
         let mut client = cluster.nodes[cluster.another("compute", victim)].connect();
         assert_eq!(ask(&mut client, "CHECKPOINT"), "", "{fault}");
-        wait_until("control", || (ask(&mut client, &format!("CREATE ROLE after_{fault}")).is_empty()).then_some(()));
+        // An attempt that failed may have made it.
+        let create = format!("CREATE ROLE after_{fault}");
+        wait_until("control", || ["", "42710"].contains(&&*ask(&mut client, &create)).then_some(()));
         bank.audit(&mut client);
         match fault {
             "freeze" => cluster.nodes[victim].signal(libc::SIGCONT),
