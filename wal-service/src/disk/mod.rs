@@ -41,12 +41,26 @@ pub trait DiskFile: Send {
 
 /// Creates a file that after a crash is either whole or absent.
 pub(crate) async fn create_whole(disk: &dyn Disk, name: &str, contents: Vec<u8>) -> io::Result<()> {
-    const UNFINISHED: &str = "unfinished";
-    if let Err(error) = disk.create(UNFINISHED, contents).await {
+    // One name for each kind of file: different kinds are made at once, and crashes must not pile up leftovers.
+    let unfinished = &format!("unfinished-{}", name.rsplit('.').next().unwrap_or(name));
+    if let Err(error) = disk.create(unfinished, contents).await {
         // On a full disk, give back the little that was left.
-        disk.remove(UNFINISHED).await.ok();
+        disk.remove(unfinished).await.ok();
         return Err(error);
     }
-    disk.rename(UNFINISHED, name).await?;
+    disk.rename(unfinished, name).await?;
     disk.sync_names().await
+}
+
+#[cfg(test)]
+mod creation {
+    use super::*;
+
+    #[tokio::test]
+    async fn files_that_are_made_at_once_keep_their_own_contents() {
+        let folder = tempfile::tempdir().unwrap();
+        let (disk, names) = (LocalDisk::new(folder.path()).unwrap(), ["2.log", "group"]);
+        futures::future::try_join_all(names.map(|name| create_whole(&disk, name, name.into()))).await.unwrap();
+        assert!(names.iter().all(|name| std::fs::read_to_string(folder.path().join(name)).unwrap() == *name));
+    }
 }
