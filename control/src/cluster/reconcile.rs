@@ -107,13 +107,14 @@ impl Reconciler {
             true => !voters.keys().any(is_running) && self.registry.age() > super::registry::DOWN_AFTER,
             false => voters.iter().all(|(id, address)| plan::is_wiped(*id, address, &replicas)),
         });
+        let is_any_missing = newest.iter().flat_map(|roster| roster.voters.keys()).any(|id| !is_running(id));
         let roster = match plan::first_roster(Uuid::new_v4(), &replicas, self.registry.wanted_voters()) {
             Some(roster) if is_over => {
                 self.store(number + 1, &roster).await?;
                 tracing::info!(voters = ?roster.voters.values(), "forming the log's group");
                 Some(roster)
             }
-            Some(_) if !std::mem::replace(&mut self.has_complained, true) => {
+            Some(_) if is_any_missing && !std::mem::replace(&mut self.has_complained, true) => {
                 tracing::warn!(
                     voters = ?newest.iter().flat_map(|roster| roster.voters.values()).collect::<Vec<_>>(),
                     "waiting for the log's voters; if their disks are gone for good, start control with --from-bucket"
