@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    tarn_terraform::serve()
+}
