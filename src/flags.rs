@@ -79,6 +79,15 @@ pub struct StartFlags {
     pub compute: QueryFlags,
     #[command(flatten)]
     pub storage: FoldFlags,
+    #[command(flatten)]
+    pub front: FrontFlags,
+}
+
+#[derive(Args)]
+pub struct FrontFlags {
+    /// The address in the connection strings that the console and Terraform give, if a proxy stands before --pg-addr.
+    #[arg(long, env = "TARN_ADVERTISE_PG", value_name = "ADDR", value_parser = host_and_port)]
+    pub advertise_pg: Option<String>,
 }
 
 #[derive(Args)]
@@ -87,6 +96,8 @@ pub struct ControlFlags {
     pub process: ProcessFlags,
     #[command(flatten)]
     pub member: MemberFlags,
+    #[command(flatten)]
+    pub front: FrontFlags,
 
     /// How many replicas of the log vote.
     #[arg(long, env = "TARN_WAL_REPLICAS", value_name = "COUNT", default_value_t = 3, value_parser = value_parser!(u8).range(1..=7))]

@@ -102,6 +102,7 @@ async fn supervise(processes: &mut [Process], flags: &UpFlags, data: &DataFolder
         }
     }
     say(format_args!("HTTP API: http://{}", flags.http_addr));
+    say(format_args!("Console: http://{} (`tarn user invite --operator` makes a user)", flags.http_addr));
     if ADMIN_PASSWORD.given()?.is_none() {
         say(format_args!("The first password of role postgres is in {}", data.path_of(ADMIN_PASSWORD).display()));
     }

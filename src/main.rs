@@ -20,6 +20,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    // The workspace's build of rustls has two providers, and then it picks none by itself.
+    tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     cli.log_format.install();
     let outcome = match cli.command {
         Command::Start(flags) => start::run(flags),

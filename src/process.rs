@@ -91,6 +91,15 @@ impl Process<'_> {
         }
     }
 
+    /// For a browser on this machine.
+    pub fn http_url(&self) -> String {
+        let (scheme, address) = (if self.flags.http_tls { "https" } else { "http" }, self.http_address);
+        match address.ip().is_unspecified() {
+            true => format!("{scheme}://localhost:{}", address.port()),
+            false => format!("{scheme}://{address}"),
+        }
+    }
+
     pub fn operator_token(&self) -> Result<String> {
         let (token, is_new) = self.data.obtain(ADMIN_TOKEN)?;
         if is_new {

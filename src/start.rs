@@ -45,14 +45,17 @@ async fn start(process: &Process<'_>, flags: &StartFlags) -> Result<Running> {
     storage.take_names_from(control.clone());
     let usage = Reporter::start(bucket.meters().clone(), control.clone(), flags.process.usage_interval);
 
+    let pg_address = Some(flags.front.advertise_pg.clone().unwrap_or(listener.local_addr()?.to_string()));
     let parts =
         compute::Parts { log: log.clone(), control: control.clone(), membership: None, bases, bucket, listener };
     let server = compute::start_server(process, &flags.compute, parts)?;
     let topology = Arc::new(OneProcess { log: log.clone(), address: process.http_address });
-    let management = Management { control, compute: server.clone(), clock, operator_token, topology };
+    control::show_console(&control, &process.http_url());
+    let (compute, sql) = (server.clone(), server.routes().router());
+    let management = Management { control, compute, clock, operator_token, topology, pg_address, sql };
     let [troubled, halting] = [log.clone(), log.clone()];
     let serving = Serving {
-        api: management.routes().merge(server.routes()).into_router(),
+        api: management.routes().merge(server.routes()).into_router().merge(tarn_console::routes()),
         trouble: Box::new(move || troubled.trouble()),
         server: Arc::downgrade(&server),
     };

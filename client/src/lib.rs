@@ -14,6 +14,7 @@ mod quotas;
 mod sql;
 mod tenants;
 mod usage;
+mod users;
 
 use std::io;
 
@@ -36,6 +37,8 @@ pub enum Command {
     Quota(Request<quotas::Action>),
     /// Manage a tenant's API keys.
     Key(Request<keys::Action>),
+    /// Manage the console's users.
+    User(Request<users::Action>),
     /// Manage a cluster's pools of compute nodes.
     Pool(Request<pools::Action>),
     /// Copy a database, as of one commit, to a folder or another bucket.
@@ -63,6 +66,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Branch(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Quota(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Key(Request { action, api }) => action.run(&Api::managing(api)?),
+        Command::User(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Pool(Request { action, api }) => action.run(&Api::managing(api)?),
         Command::Backup(options) => options.run(),
         Command::Restore(options) => options.run(),

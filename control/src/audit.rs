@@ -30,7 +30,7 @@ pub(crate) struct AuditEvent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Deed {
     pub action: String,
-    /// The name of a tenant, role, database or pool, or the id of a key.
+    /// The name of a tenant, role, database or pool, a user's address, or the id of a key or an invitation.
     pub object: String,
     /// The names of what changed, never the values.
     pub fields: Vec<String>,
@@ -159,7 +159,13 @@ impl Shared {
         let displaced = self.audit.read().displaced_by(tenant.id, kept.len());
         edits.puts.extend(kept.iter().cloned().map(Entry::Audit));
         edits.deletes.extend(displaced.iter().cloned().map(Entry::Audit));
+        let of_people = |entry: &Entry| if let Entry::People(record) = entry { Some(record.clone()) } else { None };
+        let [puts, deletes] = [&edits.puts, &edits.deletes].map(|all| Vec::from_iter(all.iter().filter_map(of_people)));
         writer.stream.write(edits).await?;
+        let mut people = self.people.write();
+        puts.into_iter().for_each(|record| people.put(record));
+        deletes.into_iter().for_each(|record| people.delete(record));
+        drop(people);
         for AuditEvent { deed: Deed { action, object, fields }, .. } in &events {
             let (actor, fields) = (actor.to_string(), (!fields.is_empty()).then(|| fields.join(",")));
             tracing::info!(target: "tarn::audit", tenant = tenant.name, actor, action, object, fields, "changed");

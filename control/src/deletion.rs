@@ -22,6 +22,7 @@ impl ControlService {
         let pool_deed = pool.iter().map(|pool| Deed::new("pool.delete", &pool.name));
         let deeds = pool_deed.chain([Deed::new("tenant.delete", name)]).collect();
         edits.deletes.extend(pool.map(Entry::Pool));
+        self.0.people.read().dismiss_all(tenant.id, &mut edits);
         self.0.write_audited(&mut writer, edits, &tenant, &by, deeds).await?;
         self.0.pools.write().retain(|_, pool| pool.tenant != Some(tenant.id));
         writer.next_oids.remove(&tenant.id);

@@ -7,6 +7,7 @@ use tarn_format::{DatabaseId, Item, RecordBuilder, StorageId, TenantId, Versione
 use tarn_platform::control::{ApiKey, Database, Former, Quota, Role, Tenant};
 
 use crate::audit::AuditEvent;
+use crate::people::Record;
 use crate::pools::Pool;
 use crate::usage::{Receipt, Row, RowKey};
 
@@ -32,6 +33,7 @@ pub(crate) enum Entry {
     /// By the id of the process that reports.
     Receipt(u64, Receipt),
     Pool(Pool),
+    People(Record),
 }
 
 impl Versioned for Entry {
@@ -79,10 +81,12 @@ impl Entry {
             Self::Usage(RowKey { account, .. }, _) => (b'u', account.tenant.0, account.database.unwrap_or(0)),
             Self::Receipt(reporter, _) => (b'p', *reporter, 0),
             Self::Pool(_) => (b'n', 0, 0),
+            Self::People(record) => (record.key().0, record.key().1, 0),
         };
         let name = match self {
             Self::Key(_, key) => key.id.as_bytes(),
             Self::Pool(pool) => pool.name.as_bytes(),
+            Self::People(record) => record.key().2,
             Self::Usage(key, _) => &[&[key.period as u8][..], &key.number.to_be_bytes()].concat(),
             _ => &[],
         };

@@ -1,4 +1,4 @@
-//! Tenants, roles and databases.
+//! Tenants, roles and databases, and the people who manage them.
 //!
 //! Control's state is a map in a reserved stream of the log, fenced, archived and folded like any database. All of it
 //! is kept in memory. Changes take turns, and each is visible only once it is durable.
@@ -10,6 +10,7 @@ mod copy;
 mod deletion;
 mod entry;
 mod lifecycle;
+mod people;
 pub mod pools;
 mod remote;
 mod stream;
@@ -26,12 +27,14 @@ use tarn_format::{DatabaseId, TenantId};
 use tarn_platform::control::{
     Actor, Change, ControlError, Database, FIRST_DATABASE_OID, FIRST_ROLE_OID, Role, Source, Tenant, scram_verifier,
 };
+use tarn_platform::throttle::Throttle;
 use tarn_platform::usage::Report;
 use tarn_platform::{Bases, Clock, Control, LogUpkeep};
 use tokio::sync::{Mutex, watch};
 
 use audit::AuditLog;
 use entry::{Counters, Entry};
+use people::{Passwords, People};
 use pools::Pool;
 pub use remote::{ControlClient, Standing};
 pub use stream::OpenError;
@@ -47,6 +50,9 @@ struct Shared {
     tenants: RwLock<Tenants>,
     /// By name.
     pools: RwLock<BTreeMap<String, Pool>>,
+    people: RwLock<People>,
+    passwords: Passwords,
+    throttle: Throttle,
     audit: RwLock<AuditLog>,
     usage: parking_lot::Mutex<Usage>,
     version: AtomicU64,
@@ -81,7 +87,7 @@ impl ControlService {
             Writer { stream, counters: Counters::default(), next_oids: HashMap::new(), copies: HashMap::new() };
         let (mut loaded, mut dropped) = (HashMap::<TenantId, Tenant>::new(), Vec::new());
         let (mut audit, mut usage) = (AuditLog::default(), Usage::default());
-        let mut pools = vec![Pool::shared()];
+        let (mut pools, mut people) = (vec![Pool::shared()], People::default());
         for entry in entries {
             match entry {
                 Entry::Counters(counters) => writer.counters = counters,
@@ -97,6 +103,7 @@ impl ControlService {
                 Entry::Usage(key, row) => usage.ledger.load(key, row),
                 Entry::Receipt(reporter, receipt) => drop(usage.receipts.insert(reporter, receipt)),
                 Entry::Pool(pool) => pools.push(pool),
+                Entry::People(record) => people.put(record),
             }
         }
         writer.stream.finish_drops(dropped).await?;
@@ -105,6 +112,9 @@ impl ControlService {
         let shared = Arc::new(Shared {
             tenants: RwLock::new(tenants),
             pools: RwLock::new(pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect()),
+            people: RwLock::new(people),
+            passwords: Passwords::default(),
+            throttle: Throttle::default(),
             audit: RwLock::new(audit),
             usage: usage.into(),
             version: AtomicU64::new(1),

@@ -54,6 +54,14 @@ pub fn generated_password(control: &dyn Control, data: &DataFolder) -> Result<Op
     Ok(data.stored(ADMIN_PASSWORD)?.filter(is_current))
 }
 
+/// Until someone has become an operator, with a link that makes one.
+pub fn show_console(control: &ControlService, url: &str) {
+    match control.first_link() {
+        Some(token) => say(format_args!("Console: {url}/console/link#{token} (makes the first user, within an hour)")),
+        None => say(format_args!("Console: {url}")),
+    }
+}
+
 async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     let member = Member::new(process, &flags.member, Service::Control)?;
     let (operator_token, bucket) = (process.operator_token()?, process.open_bucket().await?);
@@ -71,7 +79,8 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     tasks.spawn(reconcile_forever(registry.clone(), bucket.clone(), member.dialer.clone(), policy, is_active));
     let fleet = Fleet::new(registry.clone(), cluster.clone(), launcher);
     tasks.spawn(scale_forever(fleet.clone(), standing.clone()));
-    let api = Arc::new(Api { registry: registry.clone(), cluster, fleet, operator_token, data: process.data.clone() });
+    let (data, url, pg_address) = (process.data.clone(), process.http_url(), flags.front.advertise_pg.clone());
+    let api = Arc::new(Api { registry: registry.clone(), cluster, fleet, operator_token, data, url, pg_address });
     let (ruled_log, bases) = (log.clone(), BaseReaders::new(bucket, BLOCK_CACHE_BYTES));
     tasks.spawn(
         async move { ruling.run(ruled_log, &bases, Clock::system(), |control| api.clone().prepare(control)).await },
@@ -84,7 +93,7 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     member.answer(router, &Handle::current())?;
 
     let serving = Serving {
-        api: axum::Router::new().fallback(async move |request: Request| answering.answer(request).await),
+        api: tarn_console::routes().fallback(async move |request: Request| answering.answer(request).await),
         trouble: Box::new(move || log.trouble().or_else(|| troubled.trouble())),
         server: Weak::new(),
     };
@@ -105,6 +114,8 @@ struct Api {
     fleet: Arc<Fleet>,
     operator_token: String,
     data: DataFolder,
+    url: String,
+    pg_address: Option<String>,
 }
 
 impl Api {
@@ -120,9 +131,12 @@ impl Api {
         let to_compute = async move |request: Request| {
             forwarder.forward(request, || std::future::ready(cluster.pick_compute(rand::random()))).await
         };
-        let operator_token = self.operator_token.clone();
-        let management = Management { control, compute, clock: Clock::system(), operator_token, topology: self };
-        Ok(management.routes().merge(tarn_server::routes_answered_by(to_compute)).into_router())
+        show_console(&control, &self.url);
+        let (operator_token, pg_address) = (self.operator_token.clone(), self.pg_address.clone());
+        let (clock, of_compute) = (Clock::system(), tarn_server::routes_answered_by(to_compute));
+        let sql = of_compute.router();
+        let management = Management { control, compute, clock, operator_token, topology: self, pg_address, sql };
+        Ok(management.routes().merge(of_compute).into_router())
     }
 }
 

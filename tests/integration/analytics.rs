@@ -1,5 +1,6 @@
 //! The columnar engine: its answers against the row executor's, its snapshots, pruning, memory and cancelling.
 
+use std::ops::Range;
 use std::{env, thread};
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
@@ -14,7 +15,7 @@ fn start() -> (Tarn, Client) {
     (tarn, client)
 }
 
-fn numbers(client: &mut Client, rows: u32) {
+pub fn numbers(client: &mut Client, rows: u32) {
     let load = format!(
         "CREATE TABLE numbers (n int, label text, amount numeric(10,2));
         INSERT INTO numbers SELECT n, md5(n::text), n % 1000 / 100.0 FROM generate_series(1, {rows}) n"
@@ -23,12 +24,12 @@ fn numbers(client: &mut Client, rows: u32) {
     client.batch_execute("CHECKPOINT").unwrap();
 }
 
-fn explain(client: &mut Client, query: &str) -> String {
+pub fn explain(client: &mut Client, query: &str) -> String {
     ask(client, &format!("EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF) {query}"))
 }
 
 #[track_caller]
-fn assert_explained(client: &mut Client, query: &str, expected: &[&str]) {
+pub fn assert_explained(client: &mut Client, query: &str, expected: &[&str]) {
     let plan = explain(client, query);
     assert!(expected.iter().all(|part| plan.contains(part)), "{expected:?} in {plan}");
 }
@@ -61,39 +62,44 @@ fn answer(
     Ok(rows)
 }
 
-/// `TARN_TEST_SEEDS` runs more seeds.
+/// `TARN_TEST_SEEDS` runs more.
+pub fn seeds() -> Range<u64> {
+    0..env::var("TARN_TEST_SEEDS").map_or(1, |count| count.parse().unwrap())
+}
+
+/// About 22 of the plans are looked at, and more than `least_marked` must show the mark.
+pub fn compare_random_queries(client: &mut Client, seed: u64, mark: &str, least_marked: usize) {
+    let mut generator = Generator::new(seed);
+    client.batch_execute(&generator.setup()).unwrap();
+    let (mut answered, mut marked) = (0, 0);
+    for round in 0..12 {
+        let in_transaction = round % 3 == 2;
+        client.batch_execute(if round % 2 == 1 { "CHECKPOINT" } else { "" }).unwrap();
+        client.batch_execute(if in_transaction { "BEGIN" } else { "" }).unwrap();
+        (0..3).for_each(|_| client.batch_execute(&generator.change()).unwrap());
+        for _ in 0..20 {
+            let (query, is_ordered) = generator.query();
+            let [expected, actual] =
+                ["row", "columnar"].map(|executor| answer(client, executor, &query, is_ordered, in_transaction));
+            if let (Ok(expected), Ok(actual)) = (&expected, &actual) {
+                let difference = expected.iter().zip(actual).find(|pair| pair.0 != pair.1);
+                assert_eq!((difference, actual.len()), (None, expected.len()), "seed {seed}, round {round}: {query}");
+                answered += 1;
+                marked += usize::from(answered % 10 == 0 && explain(client, &query).contains(mark));
+            } else {
+                assert_eq!(actual.err(), expected.err(), "seed {seed}, round {round}: {query}");
+            }
+        }
+        client.batch_execute(if in_transaction { generator.ending() } else { "" }).unwrap();
+    }
+    assert!(answered > 200 && marked > least_marked, "{answered} were answered, and of a tenth {marked} show {mark}");
+}
+
 #[test]
 fn both_executors_answer_random_queries_alike() {
-    for seed in 0..env::var("TARN_TEST_SEEDS").map_or(1, |count| count.parse().unwrap()) {
-        let ((_tarn, mut client), mut generator) = (start(), Generator::new(seed));
-        client.batch_execute(&generator.setup()).unwrap();
-        let (mut answered, mut offloaded) = (0, 0);
-        for round in 0..12 {
-            let in_transaction = round % 3 == 2;
-            client.batch_execute(if round % 2 == 1 { "CHECKPOINT" } else { "" }).unwrap();
-            client.batch_execute(if in_transaction { "BEGIN" } else { "" }).unwrap();
-            (0..3).for_each(|_| client.batch_execute(&generator.change()).unwrap());
-            for _ in 0..20 {
-                let (query, is_ordered) = generator.query();
-                let [expected, actual] = ["row", "columnar"]
-                    .map(|executor| answer(&mut client, executor, &query, is_ordered, in_transaction));
-                if let (Ok(expected), Ok(actual)) = (&expected, &actual) {
-                    let difference = expected.iter().zip(actual).find(|pair| pair.0 != pair.1);
-                    assert_eq!(
-                        (difference, actual.len()),
-                        (None, expected.len()),
-                        "seed {seed}, round {round}: {query}"
-                    );
-                    answered += 1;
-                    offloaded +=
-                        usize::from(answered % 10 == 0 && explain(&mut client, &query).contains("Engine: DataFusion"));
-                } else {
-                    assert_eq!(actual.err(), expected.err(), "seed {seed}, round {round}: {query}");
-                }
-            }
-            client.batch_execute(if in_transaction { generator.ending() } else { "" }).unwrap();
-        }
-        assert!(answered > 200 && offloaded > 15, "{answered} were answered, and of a tenth {offloaded} in columns");
+    for seed in seeds() {
+        let (_tarn, mut client) = start();
+        compare_random_queries(&mut client, seed, "Engine: DataFusion", 15);
     }
 }
 

@@ -20,6 +20,10 @@ pub struct ImportOptions {
     #[command(flatten)]
     pub(crate) common: Common,
 
+    /// Print progress, warnings and the outcome on standard output, as lines of JSON.
+    #[arg(long, conflicts_with = "quiet")]
+    pub(crate) json: bool,
+
     /// The type of a new table's column, in place of the inferred one. May be repeated.
     #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = column_type, help_heading = "Columns")]
     pub(crate) types: Vec<(String, String)>,

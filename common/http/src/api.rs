@@ -5,7 +5,7 @@
 
 use axum::extract::State;
 use axum::handler::Handler;
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::routing::{self, MethodFilter};
 use axum::{Extension, Json, Router};
 use schemars::JsonSchema;
@@ -46,6 +46,11 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
         self
     }
 
+    /// For code that passes requests on to these routes.
+    pub fn router(&self) -> Router<S> {
+        self.router.clone()
+    }
+
     /// Keeps the description, and has one handler answer every request to these paths.
     pub fn answered_by<T: 'static>(self, handler: impl Handler<T, ()>) -> Api {
         let paths = self.paths.as_object().into_iter().flat_map(|paths| paths.keys());
@@ -64,7 +69,9 @@ impl Api {
     pub fn merge(mut self, mut other: Self) -> Self {
         self.schemas.definitions_mut().extend(other.schemas.take_definitions());
         for (path, methods) in other.paths.as_object_mut().into_iter().flatten() {
-            self.paths[path] = methods.take();
+            for (method, operation) in methods.as_object_mut().into_iter().flatten() {
+                self.paths[path][method] = operation.take();
+            }
         }
         Self { router: self.router.merge(other.router), ..self }
     }
@@ -85,6 +92,9 @@ impl Api {
                     "token": { "type": "http", "scheme": "bearer", "description": "The operator's token, or an API key." },
                     "connection_string": { "type": "apiKey", "in": "header", "name": "Neon-Connection-String" },
                     "password": { "type": "http", "scheme": "basic", "description": "`role.tenant` and its password." },
+                    "user": { "type": "http", "scheme": "basic", "description": "A user's email address and password." },
+                    "session": { "type": "apiKey", "in": "cookie", "name": "tarn_session" },
+                    "link": { "type": "http", "scheme": "bearer", "description": "The token of a one-time link." },
                 },
             },
         });
@@ -112,6 +122,8 @@ impl<T> Describe for State<T> {}
 
 impl<T> Describe for Extension<T> {}
 
+impl Describe for HeaderMap {}
+
 /// One route's description.
 pub struct Operation<'a> {
     fields: Value,
@@ -119,7 +131,7 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// Any one of `schemes` will do: `token`, `password` or `connection_string`.
+    /// Any one of `schemes` will do. They are named in [`Api::into_router`].
     pub fn security(&mut self, schemes: &[&str], who: &str) {
         self.fields["security"] = schemes.iter().map(|scheme| json!({ *scheme: [] })).collect();
         self.fields["description"] = who.into();
@@ -195,3 +207,4 @@ signature!(A, B);
 signature!(A, B, C);
 signature!(A, B, C, D);
 signature!(A, B, C, D, E);
+signature!(A, B, C, D, E, G);

@@ -1,9 +1,9 @@
 //! Passes a request on to the process that can answer it, through a tunnel between the services.
 //!
-//! The other process checks the client's credentials itself. The tunnel vouches only for the client's address.
+//! The other process checks the client's credentials itself. The tunnel vouches only for the client's address, and for
+//! a pass if control has given one.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -11,6 +11,8 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use futures::TryFutureExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -22,8 +24,8 @@ use tarn_rpc::{Stream, Tunnel};
 use crate::{ApiError, Peer, listener};
 
 const HTTP: Tunnel<()> = Tunnel::new("http.1");
-/// The client's address and the one it reached, with a space between them. Only a tunnel's is ever read.
-const ADDRESSES: &str = "tarn-addresses";
+/// The request's [`Peer`], as JSON in Base64. Only a tunnel's is ever read, and the sender replaces any from the client.
+const PEER: &str = "tarn-peer";
 const MAX_IDLE_TUNNELS: usize = 64;
 
 pub struct Forwarder {
@@ -35,8 +37,8 @@ pub struct Forwarder {
 pub fn answer_forwarded(router: &mut tarn_rpc::Router, routes: &Router) {
     router.on_tunnel(HTTP, routes, async |routes, (), stream: Stream| {
         let peer = |request: &Request<Incoming>| {
-            let (client, server) = request.headers().get(ADDRESSES)?.to_str().ok()?.split_once(' ')?;
-            Some(Peer::forwarded((client.parse::<SocketAddr>().ok()?, server.parse().ok()?)))
+            let (addresses, pass) = serde_json::from_slice(&BASE64.decode(request.headers().get(PEER)?).ok()?).ok()?;
+            Some(Peer::forwarded(addresses, pass))
         };
         listener::answer(stream, routes, peer).await.ok();
     });
@@ -77,9 +79,9 @@ impl Forwarder {
     async fn send(&self, holder: &Holder, unsent: &Mutex<Option<Request>>) -> Result<Response, Miss> {
         let mut sender = self.connect(holder).await?;
         let mut request = unsent.lock().take().expect("it has not been sent");
-        let (client, server) = request.extensions().get::<Peer>().expect("the listener adds it").addresses;
-        let addresses = HeaderValue::try_from(format!("{client} {server}")).expect("addresses are plain text");
-        request.headers_mut().insert(ADDRESSES, addresses);
+        let Peer { addresses, pass, .. } = request.extensions().get().expect("the listener adds it");
+        let peer = BASE64.encode(serde_json::to_vec(&(addresses, pass)).expect("plain data serialises"));
+        request.headers_mut().insert(PEER, HeaderValue::try_from(peer).expect("Base64 is plain text"));
         let upgrade = request.extensions().get::<hyper::upgrade::OnUpgrade>().cloned();
         let place = request.extensions().get::<Peer>().cloned();
         let mut response = sender.try_send_request(request).await.map_err(|mut failure| {

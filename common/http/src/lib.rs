@@ -10,6 +10,6 @@ mod request;
 pub use api::{Api, Describe, Operation};
 pub use error::{ApiError, Problem};
 pub use forward::{Forwarder, answer_forwarded};
-pub use listener::{Peer, serve};
+pub use listener::{Pass, Peer, serve};
 pub use reply::{Created, NoContent};
-pub use request::{Body, MAX_NAME_BYTES, Path, Query, authorization};
+pub use request::{Body, MAX_NAME_BYTES, Path, Query, authorization, basic_credentials};

@@ -13,7 +13,10 @@ use hyper::Request;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use serde::{Deserialize, Serialize};
 use socket2::{SockRef, TcpKeepalive};
+use tarn_format::TenantId;
+use tarn_platform::control::Actor;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -35,13 +38,22 @@ const KEEPALIVE: TcpKeepalive =
 pub struct Peer {
     /// The client's address, and ours.
     pub addresses: (SocketAddr, SocketAddr),
+    pub pass: Option<Pass>,
     /// A forwarded request has its place in the process that the client reached.
     _place: Option<Arc<OwnedSemaphorePermit>>,
 }
 
+/// Control's word that it has checked a request's credentials. Nothing that a client sends becomes one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pass {
+    pub tenant: TenantId,
+    pub actor: Actor,
+    pub may_write: bool,
+}
+
 impl Peer {
-    pub(crate) fn forwarded(addresses: (SocketAddr, SocketAddr)) -> Self {
-        Self { addresses, _place: None }
+    pub(crate) fn forwarded(addresses: (SocketAddr, SocketAddr), pass: Option<Pass>) -> Self {
+        Self { addresses, pass, _place: None }
     }
 }
 
@@ -67,7 +79,8 @@ async fn converse(
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-    let peer = Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), _place: Some(Arc::new(place)) };
+    let peer =
+        Peer { addresses: (socket.peer_addr()?, socket.local_addr()?), pass: None, _place: Some(Arc::new(place)) };
     let peer = move |_: &Request<Incoming>| Some(peer.clone());
     match tls {
         Some(tls) => answer(tokio::time::timeout(HANDSHAKE_TIME, tls.accept(socket)).await??, router, peer).await,

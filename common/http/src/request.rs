@@ -6,6 +6,8 @@ use axum::body::HttpBody;
 use axum::extract::{self, FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use futures::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -21,6 +23,12 @@ const BODY_TIME: Duration = Duration::from_secs(60);
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     let (given, credentials) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     given.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+}
+
+/// The user and the password.
+pub fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
+    let pair = String::from_utf8(BASE64.decode(authorization(headers, "Basic")?).ok()?).ok()?;
+    pair.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
 }
 
 /// A JSON body, whatever content type it claims. No body at all is read as `{}`.

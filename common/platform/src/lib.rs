@@ -15,6 +15,7 @@ pub mod memory;
 pub mod metrics;
 pub mod run;
 pub mod runtime;
+pub mod throttle;
 pub mod usage;
 
 pub use base::{Base, BaseReaders, BaseScan, Bases};

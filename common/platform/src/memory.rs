@@ -86,6 +86,13 @@ impl Reservation {
         reservation.grow(bytes).map(|()| reservation)
     }
 
+    /// For work that runs off any fiber, and takes all it needs at once.
+    pub fn under(allowance: Option<Arc<Allowance>>, bytes: usize) -> Result<Self, Exhausted> {
+        let taken_bytes = bytes.saturating_sub(FREE_BYTES);
+        allowance.iter().try_for_each(|allowance| allowance.take(taken_bytes).map(drop))?;
+        Ok(Self { allowance, bytes, taken_bytes, should_spill: false })
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -4,8 +4,10 @@ use std::fmt::{self, Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// The upper bounds of a histogram's buckets. One more bucket has none.
-const BOUNDS_US: [u64; 13] =
+pub const BOUNDS_US: [u64; 13] =
     [50, 100, 250, 500, 1000, 2500, 5000, 10_000, 25_000, 100_000, 500_000, 2_500_000, 10_000_000];
 
 #[derive(Debug)]
@@ -77,10 +79,10 @@ impl Histogram {
 }
 
 /// Some histograms added up, at one moment.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Distribution {
-    buckets: [u64; BOUNDS_US.len() + 1],
-    sum_ns: u64,
+    pub buckets: [u64; BOUNDS_US.len() + 1],
+    pub sum_ns: u64,
 }
 
 impl Distribution {

@@ -1,5 +1,7 @@
 //! What reading, printing and computing values needs from the session.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Oid, Result, TimeZone, Type, TypeCatalog, TypeInfo, Value, builtin_type, builtin_type_named, oid};
 
 pub trait Env: TypeCatalog {
@@ -35,7 +37,7 @@ pub trait Env: TypeCatalog {
 }
 
 /// The settings that change how values are read and printed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Formats {
     pub time_zone: TimeZone,
     pub date_style: DateStyle,
@@ -99,13 +101,13 @@ impl Formats {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DateStyle {
     pub output: DateOutput,
     pub order: DateOrder,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOutput {
     #[default]
     Iso,
@@ -114,7 +116,7 @@ pub enum DateOutput {
     German,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOrder {
     #[default]
     Mdy,
@@ -122,7 +124,7 @@ pub enum DateOrder {
     Ymd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum IntervalStyle {
     Postgres,
     Verbose,
@@ -130,7 +132,7 @@ pub enum IntervalStyle {
     Iso8601,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ByteaOutput {
     Hex,
     Escape,

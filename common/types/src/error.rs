@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
+use serde::{Deserialize, Serialize};
+
 use crate::sqlstate::{self, SqlState};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,10 +27,10 @@ macro_rules! bail {
 }
 
 /// One pointer wide, so that results stay small. It dereferences to its [`ErrorFields`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error(Box<ErrorFields>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ErrorFields {
     pub state: SqlState,
     pub message: String,

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,11 +10,11 @@ use datafusion_execution::TaskContext;
 use datafusion_execution::config::SessionConfig;
 use datafusion_execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryReservation};
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
-use tarn_exec::analytics::Job;
 use tarn_sql::catalog::Catalog;
 use tarn_types::{Env, Error, Formats, Oid, Result, Type, TypeCatalog, TypeInfo, Value};
 
 use crate::error::from_engine;
+use crate::spread::Crew;
 
 const BATCH_ROWS: RangeInclusive<usize> = 64..=8192;
 /// Merging what has spilled holds many batches at once, so a small budget gets small ones.
@@ -36,7 +37,20 @@ pub fn note_stack_top() {
     STACK_TOP.set(stack_position());
 }
 
+/// What every attempt at a job starts from.
+pub struct Terms {
+    pub catalog: Catalog,
+    pub formats: Arc<Formats>,
+    pub transaction_timestamp: i64,
+    pub threads: usize,
+    pub memory_bytes: usize,
+    pub temp_dir: PathBuf,
+    pub is_cancelled: Arc<AtomicBool>,
+}
+
 pub struct Context {
+    /// If other nodes share the job.
+    pub crew: Option<Arc<Crew>>,
     pub catalog: Catalog,
     pub task: Arc<TaskContext>,
     pub threads: usize,
@@ -44,26 +58,28 @@ pub struct Context {
     pub memory_bytes: usize,
     formats: Arc<Formats>,
     transaction_timestamp: i64,
-    is_cancelled: AtomicBool,
+    is_cancelled: Arc<AtomicBool>,
 }
 
 impl Context {
-    pub fn new(job: &Job, threads: usize) -> Result<Self> {
+    pub fn new(terms: &Terms, crew: Option<Arc<Crew>>) -> Result<Arc<Self>> {
+        let threads = terms.threads;
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(job.memory_bytes)))
-            .with_temp_file_path(&job.temp_dir)
+            .with_memory_pool(Arc::new(FairSpillPool::new(terms.memory_bytes)))
+            .with_temp_file_path(&terms.temp_dir)
             .with_max_temp_directory_size(u64::MAX);
         let batch_rows =
-            (job.memory_bytes / threads / BUDGET_BYTES_PER_BATCH_ROW).clamp(*BATCH_ROWS.start(), *BATCH_ROWS.end());
+            (terms.memory_bytes / threads / BUDGET_BYTES_PER_BATCH_ROW).clamp(*BATCH_ROWS.start(), *BATCH_ROWS.end());
         let config = SessionConfig::new()
             .with_batch_size(batch_rows)
             .with_target_partitions(threads)
-            .with_sort_in_place_threshold_bytes(MAX_IN_PLACE_SORT_BYTES.min(job.memory_bytes / (64 * threads)))
-            .with_sort_spill_reservation_bytes(MAX_MERGE_RESERVE_BYTES.min(job.memory_bytes / (16 * threads)));
+            .with_sort_in_place_threshold_bytes(MAX_IN_PLACE_SORT_BYTES.min(terms.memory_bytes / (64 * threads)))
+            .with_sort_spill_reservation_bytes(MAX_MERGE_RESERVE_BYTES.min(terms.memory_bytes / (16 * threads)));
         let (functions, lambdas, aggregates, windows) = Default::default();
         let runtime = runtime.build_arc().map_err(from_engine)?;
-        Ok(Self {
-            catalog: job.catalog.clone(),
+        Ok(Arc::new(Self {
+            crew,
+            catalog: terms.catalog.clone(),
             task: Arc::new(TaskContext::new(
                 None,
                 String::new(),
@@ -76,19 +92,15 @@ impl Context {
             )),
             threads,
             batch_rows,
-            memory_bytes: job.memory_bytes,
-            formats: job.formats.clone(),
-            transaction_timestamp: job.transaction_timestamp,
-            is_cancelled: AtomicBool::new(false),
-        })
+            memory_bytes: terms.memory_bytes,
+            formats: terms.formats.clone(),
+            transaction_timestamp: terms.transaction_timestamp,
+            is_cancelled: terms.is_cancelled.clone(),
+        }))
     }
 
     pub fn time_zone_name(&self) -> &str {
         self.formats.time_zone.name()
-    }
-
-    pub fn cancel(&self) {
-        self.is_cancelled.store(true, Ordering::Relaxed);
     }
 
     /// For memory that cannot spill.

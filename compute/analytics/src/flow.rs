@@ -37,6 +37,8 @@ pub struct Flow {
     pub plan: Arc<dyn ExecutionPlan>,
     pub columns: Columns,
     pub context: Arc<Context>,
+    /// Each node of the job's crew has some of the rows. Otherwise the leader has all, and the others have none.
+    pub is_spread: bool,
 }
 
 pub fn schema(forms: impl IntoIterator<Item = Form>) -> SchemaRef {
@@ -66,12 +68,17 @@ impl Flow {
         partitions: usize,
         open: impl Fn(usize, SchemaRef) -> Batches + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (schema, open) = (schema(columns.iter().map(|column| column.1)), Arc::new(open) as Arc<Open>);
-        let partition = |number| Arc::new(Partition { schema: schema.clone(), number, open: open.clone() }) as _;
-        let partitions = (0..partitions.max(1)).map(partition).collect();
-        let plan =
-            StreamingTableExec::try_new(schema.clone(), partitions, None, [], false, None).map_err(from_engine)?;
-        Ok(Self { plan: Arc::new(plan), columns, context: context.clone() })
+        let plan = streaming(schema(columns.iter().map(|column| column.1)), partitions, Arc::new(open))?;
+        Ok(Self { plan, columns, context: context.clone(), is_spread: context.crew.is_some() })
+    }
+
+    /// The same columns, from another source.
+    pub fn replaced(
+        &self,
+        partitions: usize,
+        open: impl Fn(usize, SchemaRef) -> Batches + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Ok(Self { plan: streaming(self.plan.schema(), partitions, Arc::new(open))?, ..self.clone() })
     }
 
     /// The same columns, from an operator on top of this flow.
@@ -109,14 +116,15 @@ impl Flow {
         change: impl Fn(&RecordBatch, &SchemaRef) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Result<Self> {
         let (input, change) = (self.clone(), Arc::new(change));
-        Self::source(&self.context, columns, self.partitions(), move |partition, schema| {
+        let changed = Self::source(&self.context, columns, self.partitions(), move |partition, schema| {
             let (context, change) = (input.context.clone(), change.clone());
             let changed = input.open(partition).map(move |batch| {
                 context.check_interrupts()?;
                 change(&batch?, &schema)
             });
             changed.try_filter(|batch| future::ready(batch.num_rows() > 0)).boxed()
-        })
+        });
+        Ok(Self { is_spread: self.is_spread, ..changed? })
     }
 
     pub fn project(&self, items: Vec<(Slot, Vector)>) -> Result<Self> {
@@ -146,12 +154,12 @@ impl Flow {
         })
     }
 
-    /// All rows in one partition.
+    /// All of this node's rows in one partition.
     pub fn merged(&self) -> Self {
         if self.partitions() == 1 { self.clone() } else { self.through(CoalescePartitionsExec::new(self.plan.clone())) }
     }
 
-    /// Rows with the same leading `keys` columns in the same partition.
+    /// This node's rows with the same leading `keys` columns in the same partition.
     pub fn hashed(&self, keys: usize, partitions: usize) -> Result<Self> {
         if keys == 0 || partitions == 1 {
             return Ok(self.merged());
@@ -162,6 +170,12 @@ impl Flow {
 }
 
 type Open = dyn Fn(usize, SchemaRef) -> Batches + Send + Sync;
+
+fn streaming(schema: SchemaRef, partitions: usize, open: Arc<Open>) -> Result<Arc<dyn ExecutionPlan>> {
+    let partition = |number| Arc::new(Partition { schema: schema.clone(), number, open: open.clone() }) as _;
+    let partitions = (0..partitions.max(1)).map(partition).collect();
+    Ok(Arc::new(StreamingTableExec::try_new(schema.clone(), partitions, None, [], false, None).map_err(from_engine)?))
+}
 
 struct Partition {
     schema: SchemaRef,

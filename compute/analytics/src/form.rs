@@ -10,6 +10,7 @@ use arrow::array::{
     StringViewArray,
 };
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use serde::{Deserialize, Serialize};
 use tarn_types::{Numeric, Oid, PlainEnv, Result, Value, decode_cell, encode_cell, encode_key, oid};
 
 use crate::error::failed;
@@ -19,7 +20,7 @@ const WIDE: DataType = DataType::Decimal128(38, 0);
 const TAGGED_TYPES: [Oid; 7] =
     [oid::NUMERIC, oid::UUID, oid::BYTEA, oid::JSONB, oid::INTERVAL, oid::BPCHAR, oid::CITEXT];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Form {
     Bool,
     /// In 64 bits if the bounds allow, and otherwise in 128.
@@ -37,7 +38,7 @@ pub enum Form {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unit {
     Integer,
     /// Numerics that all show this many decimals.
@@ -48,7 +49,7 @@ pub enum Unit {
 }
 
 /// No value lies outside them. They come from the data, and prove which arithmetic cannot overflow.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bounds {
     pub least: i128,
     pub most: i128,

@@ -2,7 +2,7 @@
 //!
 //! DataFusion provides the joins, aggregation, sorting and spilling. Its SQL layer and its functions are not used, as
 //! their semantics are not PostgreSQL's: `steps` builds its physical operators straight from our plan, `vector` computes
-//! expressions, and `table` reads a snapshot from Parquet and the delta.
+//! expressions, and `table` reads a snapshot from Parquet and the delta. In a cluster, `spread` runs a job on many nodes.
 
 #[macro_use]
 extern crate tarn_types;
@@ -14,28 +14,34 @@ mod form;
 mod key_filter;
 mod metering;
 mod pool;
+mod spread;
 mod steps;
 mod table;
 mod vector;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use datafusion_common_runtime::JoinSet;
 use futures::{FutureExt, StreamExt};
-use tarn_exec::analytics::{Analytics, Job, Results, Rows, Step};
+use tarn_exec::analytics::{Analytics, Fleet, Job, Results, Rows, Step};
+use tarn_format::DatabaseId;
+use tarn_platform::fair::Share;
 use tarn_platform::runtime::{Priority, set_priority};
 use tarn_platform::{Bucket, fiber};
+use tarn_rpc::Router;
 use tarn_sql::expr::Slot;
 use tarn_txn::View;
 use tarn_types::{Result, Value};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
-use crate::context::{Context, STACK_BYTES};
+use crate::context::{Context, STACK_BYTES, Terms};
 use crate::error::from_engine;
 use crate::pool::Pool;
-use crate::steps::Builder as StepBuilder;
+use crate::spread::Station;
+use crate::steps::{Builder as StepBuilder, Fed, Inputs};
 use crate::table::{Caches, Snapshot};
 
 /// How far a job may run ahead of its client.
@@ -47,8 +53,30 @@ pub struct Engine {
     /// Taken only when the engine is dropped.
     runtime: Option<Runtime>,
     threads: usize,
+    workshop: Workshop,
+    /// In a cluster.
+    station: OnceLock<Arc<Station>>,
+}
+
+/// Where jobs run, be they this node's or shares of another's.
+#[derive(Clone)]
+struct Workshop {
+    runtime: Handle,
     pool: Arc<Pool>,
     caches: Arc<Caches>,
+}
+
+impl Workshop {
+    /// The work counts towards the database's usage and its tenant's share of the threads.
+    fn spawn(
+        &self,
+        share: Share,
+        database: DatabaseId,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> AbortHandle {
+        let measured = metering::measured(self.caches.bucket.meters().of(database), work);
+        self.runtime.spawn(self.pool.task(share, measured.boxed())).abort_handle()
+    }
 }
 
 impl Engine {
@@ -65,12 +93,9 @@ impl Engine {
             })
             .enable_all()
             .build()?;
-        Ok(Self {
-            runtime: Some(runtime),
-            threads,
-            pool: Pool::new(threads),
-            caches: Arc::new(Caches::new(bucket, cache_bytes)),
-        })
+        let caches = Arc::new(Caches::new(bucket, cache_bytes));
+        let workshop = Workshop { runtime: runtime.handle().clone(), pool: Pool::new(threads), caches };
+        Ok(Self { runtime: Some(runtime), threads, workshop, station: OnceLock::new() })
     }
 }
 
@@ -85,29 +110,47 @@ impl Analytics for Engine {
         let mut tables = Vec::new();
         for table in std::mem::take(&mut job.tables) {
             let room_bytes = job.memory_bytes / FRESH_SHARE;
-            let Some(snapshot) = Snapshot::take(table, view, &job.catalog, &self.caches, room_bytes)? else {
+            let Some(snapshot) = Snapshot::take(table, view, &job.catalog, &self.workshop.caches, room_bytes)? else {
                 return Ok(None);
             };
             tables.push(Arc::new(snapshot));
         }
-        let context = Arc::new(Context::new(&job, self.threads)?);
+        let (station, is_cancelled) = (self.station.get().cloned(), Arc::<AtomicBool>::default());
+        let terms = Terms {
+            catalog: job.catalog.clone(),
+            formats: job.formats.clone(),
+            transaction_timestamp: job.transaction_timestamp,
+            threads: self.threads,
+            memory_bytes: job.memory_bytes,
+            temp_dir: job.temp_dir.clone(),
+            is_cancelled: is_cancelled.clone(),
+        };
         let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
-        let builder = StepBuilder { context: context.clone(), tables };
-        let running = metering::measured(job.meter, async move {
-            let outcome = run(builder, job.root, job.outputs, &sender).await;
-            sender.send(outcome.map(|()| None)).await.ok();
+        let task = self.workshop.spawn(job.share, job.database, async move {
+            let outcome = async {
+                let feeds = std::mem::take(&mut job.feeds).into_iter().map(Fed::new).collect::<Result<_>>()?;
+                let (context, inputs) = (Context::new(&terms, None)?, Arc::new(Inputs { tables, feeds }));
+                let alone = StepBuilder { context, inputs };
+                match station {
+                    Some(station) if station.lead(&job, &terms, &alone, &sender).await? => Ok(()),
+                    _ => run(&alone, &job.root, &job.outputs, sender.clone()).await,
+                }
+            };
+            sender.send(outcome.await.map(|()| None)).await.ok();
         });
-        let task =
-            self.runtime.as_ref().expect("the engine is alive").spawn(self.pool.task(job.share, running.boxed()));
-        Ok(Some(Box::new(Running { receiver, context, task: task.abort_handle(), has_ended: false })))
+        Ok(Some(Box::new(Running { receiver, is_cancelled, task, has_ended: false })))
+    }
+
+    fn join(&self, fleet: Arc<dyn Fleet>, router: &mut Router) {
+        self.station.get_or_init(|| Station::open(fleet, self.workshop.clone(), router));
     }
 }
 
 /// The end is a message of its own, so that a task which dies cannot pass for one that finished.
 type Message = Result<Option<Rows>>;
 
-async fn run(builder: StepBuilder, root: Step, outputs: Vec<Slot>, sender: &mpsc::Sender<Message>) -> Result<()> {
-    let flow = builder.build(&root, outputs.iter().copied().collect(), Vec::new()).await?;
+async fn run(builder: &StepBuilder, root: &Step, outputs: &[Slot], sender: mpsc::Sender<Message>) -> Result<()> {
+    let flow = builder.build_root(root, outputs).await?;
     let mut tasks = JoinSet::new();
     for partition in 0..flow.partitions() {
         let mut batches = flow.plan.execute(partition, builder.context.task.clone()).map_err(from_engine)?;
@@ -138,7 +181,7 @@ async fn run(builder: StepBuilder, root: Step, outputs: Vec<Slot>, sender: &mpsc
 
 struct Running {
     receiver: mpsc::Receiver<Message>,
-    context: Arc<Context>,
+    is_cancelled: Arc<AtomicBool>,
     task: AbortHandle,
     has_ended: bool,
 }
@@ -157,7 +200,7 @@ impl Results for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.context.cancel();
+        self.is_cancelled.store(true, Ordering::Relaxed);
         self.task.abort();
     }
 }

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use tarn_platform::control::{Database, Membership, Role, Tenant};
-use tarn_sql::catalog::{Column, Grant, Header, Object, PUBLIC, Privileges, Relation, RelationKind, Securable};
+use tarn_sql::catalog::{
+    Column, Grant, Header, Object, PG_CATALOG, PUBLIC, Privileges, Relation, RelationKind, Securable,
+};
 use tarn_sql::plan::Access;
 use tarn_types::{Error, Oid, Result};
 
@@ -129,20 +131,22 @@ pub fn grants(header: &Header, kind: Securable) -> Cow<'_, [Grant]> {
     header.acl.as_deref().map_or_else(|| kind.default_grants(header.owner).into(), Cow::Borrowed)
 }
 
-fn held_in(tenant: &Tenant, database: &str, role: Oid, grants: &[Grant], owner: Oid, kind: Securable) -> Held {
+fn held_in(tenant: &Tenant, database: &str, role: Oid, grants: &[Grant], on: &Header, kind: Securable) -> Held {
     use Privileges as P;
     let all = kind.all_privileges();
     if tenant.roles.get(&role).is_some_and(|role| role.superuser) {
         return Held { privileges: all, grantable: all };
     }
     let roles = reachable_roles(tenant, database, role, |membership| membership.inherit);
-    let mut held = Held { privileges: P::NONE, grantable: if roles.contains(&owner) { all } else { P::NONE } };
+    let mut held = Held { privileges: P::NONE, grantable: if roles.contains(&on.owner) { all } else { P::NONE } };
     for grant in grants.iter().filter(|grant| grant.grantee == PUBLIC || roles.contains(&grant.grantee)) {
         held = Held { privileges: held.privileges | grant.privileges, grantable: held.grantable | grant.grantable };
     }
     for member_of in roles {
         let implied = match (member_of, kind) {
             (READ_ALL_DATA | WRITE_ALL_DATA, Securable::Schema) => P::USAGE,
+            // Only a tenant's viewer is that role itself, and must not see the passwords' verifiers.
+            (READ_ALL_DATA, _) if role == READ_ALL_DATA && on.schema == PG_CATALOG => P::NONE,
             (READ_ALL_DATA, _) => P::SELECT,
             (WRITE_ALL_DATA, _) => P::INSERT | P::UPDATE | P::DELETE,
             (MAINTAIN, _) => P::MAINTAIN,
@@ -154,14 +158,14 @@ fn held_in(tenant: &Tenant, database: &str, role: Oid, grants: &[Grant], owner: 
 }
 
 pub fn held(cx: &Context, role: Oid, header: &Header, kind: Securable) -> Held {
-    held_in(&cx.session.tenant(), cx.session.database_name(), role, &grants(header, kind), header.owner, kind)
+    held_in(&cx.session.tenant(), cx.session.database_name(), role, &grants(header, kind), header, kind)
 }
 
 /// What a role holds on a column, through the column or its table.
 pub fn held_on_column(cx: &Context, role: Oid, table: &Relation, column: &Column) -> Held {
     let mut all = grants(table, table.securable()).into_owned();
     all.extend(column.acl.iter().flatten());
-    held_in(&cx.session.tenant(), cx.session.database_name(), role, &all, table.owner, table.securable())
+    held_in(&cx.session.tenant(), cx.session.database_name(), role, &all, table, table.securable())
 }
 
 /// A database in the form that the catalog gives other objects.
@@ -181,7 +185,7 @@ pub fn database_header(database: &Database) -> Header {
 
 fn held_on_database(tenant: &Tenant, role: Oid, database: &Database) -> Privileges {
     let (header, kind) = (database_header(database), Securable::Database);
-    held_in(tenant, &database.name, role, &grants(&header, kind), database.owner, kind).privileges
+    held_in(tenant, &database.name, role, &grants(&header, kind), &header, kind).privileges
 }
 
 pub fn may_connect(tenant: &Tenant, role: Oid, database: &Database) -> bool {

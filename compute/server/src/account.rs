@@ -97,7 +97,11 @@ impl<'a> Account<'a> {
     pub async fn admit(&self, shared: &Shared, from: IpAddr, is_proven: bool) -> Result<(TenantId, Oid)> {
         // However the client spelled it.
         let user = format!("{}.{}", self.role_name, truncate(self.tenant_name));
-        let delay = shared.throttle.delay(from, user, is_proven, shared.node.clock().monotonic())?;
+        let delay = shared.throttle.delay(from, user, is_proven, shared.node.clock().monotonic());
+        let delay = delay.ok_or_else(|| {
+            err!(CONFIGURATION_LIMIT_EXCEEDED, "too many failed logins for this user from this address")
+                .hint("Try again in a few seconds.")
+        })?;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }

@@ -12,7 +12,6 @@ mod management;
 mod metrics;
 mod pgwire;
 mod placement;
-mod throttle;
 
 use std::io;
 use std::path::PathBuf;
@@ -22,6 +21,7 @@ use std::time::Duration;
 pub use tarn_exec::analytics::Analytics;
 use tarn_exec::session::Node;
 use tarn_platform::control::Quota;
+use tarn_platform::throttle::Throttle;
 use tarn_platform::{Bases, Bucket, Clock, Control, Log};
 use tarn_txn::{Environment, Limits};
 use tokio::net::TcpListener;
@@ -33,14 +33,13 @@ use tokio_util::task::TaskTracker;
 use crate::account::Passwords;
 pub use crate::admission::max_http_connections;
 use crate::cores::{Cores, Task};
-use crate::http::Transactions;
 pub use crate::http::routes_answered_by;
+use crate::http::{Imports, Transactions};
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
 use crate::pgwire::Tls;
 pub use crate::placement::Membership;
 use crate::placement::Peers;
-use crate::throttle::Throttle;
 
 /// How long open transactions may go on once a shutdown has begun.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -88,8 +87,9 @@ pub fn start(config: Config) -> io::Result<Server> {
         connections: TaskTracker::new(),
         mock_salt_secret: rand::random(),
         passwords: Passwords::new(config.cores),
-        throttle: Throttle::new(),
+        throttle: Throttle::default(),
         transactions: Transactions::default(),
+        imports: Imports::default(),
         tasks,
         peers: config.membership.map(Peers::new),
         overdue: CancellationToken::new(),
@@ -122,9 +122,13 @@ impl Server {
             connections.wait().await;
         }
         node.close_databases().await;
+        if let Some(Peers { berths, .. }) = &self.0.peers {
+            berths.close();
+            tokio::time::timeout(DRAIN_TIME, berths.wait()).await.ok();
+        }
     }
 
-    /// Takes sessions and cancel requests from the other compute nodes, and control's orders to give tenants away.
+    /// Takes sessions, cancels and shares of queries from the other compute nodes, and control's orders to give tenants away.
     pub fn add_routes(&self, router: &mut tarn_rpc::Router) {
         pgwire::add_routes(&self.0, router);
         placement::add_routes(&self.0, router);
@@ -150,6 +154,7 @@ struct Shared {
     passwords: Passwords,
     throttle: Throttle,
     transactions: Transactions,
+    imports: Imports,
     /// Sessions on their way from HTTP to a core. The limit on HTTP connections bounds it.
     tasks: mpsc::UnboundedSender<Task>,
 }

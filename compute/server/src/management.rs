@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use tarn_format::backup::Content;
 use tarn_format::{DatabaseId, TenantId};
-use tarn_platform::compute::{Compute, Load, Refusal};
+use tarn_platform::compute::{Activity, Compute, Load, Refusal};
 use tarn_types::Error;
 
 use crate::{DatabaseState, Server};
@@ -12,6 +12,10 @@ use crate::{DatabaseState, Server};
 impl Compute for Server {
     async fn is_active(&self, _: TenantId, database: DatabaseId) -> bool {
         self.database_state(database).await == DatabaseState::Active
+    }
+
+    async fn activity(&self, tenant: TenantId) -> Result<Activity, Refusal> {
+        Ok(crate::metrics::activity(&self.0.node, tenant))
     }
 
     async fn suspend(&self, _: TenantId, database: DatabaseId) -> Result<(), Refusal> {

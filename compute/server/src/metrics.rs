@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tarn_exec::session::{DatabaseReading, Node};
+use tarn_format::TenantId;
+use tarn_platform::compute::{Activity, DatabaseActivity};
 use tarn_platform::metrics::{Labels, Text};
 use tarn_platform::usage::Count;
 
@@ -79,6 +81,28 @@ impl Metrics {
     }
 }
 
+pub(crate) fn activity(node: &Node, id: TenantId) -> Activity {
+    let (Some(tenant), mut sessions) = (node.control().tenant(id), node.count_sessions()) else {
+        return Activity::default();
+    };
+    sessions.retain(|(tenant, _), _| *tenant == id);
+    let database = |DatabaseReading { oid, meter, stored_bytes, .. }| DatabaseActivity {
+        oid,
+        connections: sessions.get(&(id, oid)).map_or(0, |count| *count as u64),
+        stored_bytes,
+        statements: meter.total(Count::Statements),
+        errors: meter.total(Count::Errors),
+        compute_ns: meter.total(Count::ComputeNanoseconds),
+        statement_times: meter.statement_times(),
+        commit_times: meter.commit_times(),
+    };
+    Activity {
+        connections: sessions.values().sum::<usize>() as u64,
+        statement_memory_bytes: node.statement_memory_bytes(&tenant, None) as u64,
+        databases: node.read_databases(Some(id)).into_iter().map(database).collect(),
+    }
+}
+
 struct DatabaseSeries {
     reading: DatabaseReading,
     connections: usize,
@@ -96,7 +120,7 @@ fn render_tenants_and_databases(node: &Node, text: &mut Text) {
     for ((tenant, _), count) in &sessions {
         tenants.entry(*tenant).or_insert_with(TenantSeries::default).connections += count;
     }
-    for reading in node.read_databases() {
+    for reading in node.read_databases(None) {
         let Some(tenant) = node.control().tenant(reading.tenant) else { continue };
         let Some(database) = tenant.databases.get(&reading.oid) else { continue };
         tenants.entry(tenant.id).or_default().awake_databases += 1;

@@ -13,13 +13,13 @@ use super::{Management, Result, State, format_time, parse_time};
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Event {
     time: String,
-    /// Empty for a change to the shared pool.
+    /// Empty for a change to the shared pool or to a user.
     tenant: String,
-    /// `operator`, `key:` and the id of an API key, or `role:` and the role that logged in to run SQL.
+    /// `operator`, `user:` and an address, `key:` and the id of an API key, or `role:` and the role that logged in to run SQL.
     actor: String,
     /// Such as `role.alter` or `database.restore`.
     action: String,
-    /// The name of a tenant, role, database or pool, or the id of a key.
+    /// The name of a tenant, role, database or pool, a user's address, or the id of a key or an invitation.
     object: String,
     /// What an `alter` changed, without the values.
     fields: Vec<String>,

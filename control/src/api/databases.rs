@@ -9,8 +9,12 @@ use tarn_platform::control::{self, Change, FIRST_ROLE_OID, MAX_RESTORE_WINDOW_SE
 
 use super::access::{By, InTenant};
 use super::page::{Page, Paging};
-use super::{Management, Result, State, check_name, failed, missing, parse_time, path_in, refused, roles, unless_gone};
+use super::{
+    Management, Result, State, check_name, failed, format_time, missing, parse_time, path_in, refused, roles,
+    unless_gone,
+};
 use crate::audit::Deed;
+use crate::usage::Account;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -22,12 +26,16 @@ pub(super) struct NewDatabase {
     parent: Option<String>,
     /// The moment of the parent's past to branch from, in RFC 3339.
     as_of: Option<String>,
+    /// The default is the parent's, or 7 days.
+    restore_window_seconds: Option<u32>,
 }
 
+/// What is left out stays as it is.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DatabaseChange {
-    restore_window_seconds: u32,
+    owner: Option<String>,
+    restore_window_seconds: Option<u32>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -38,6 +46,10 @@ pub(super) struct Database {
     /// What it is a branch of, unless that was dropped.
     parent: Option<String>,
     restore_window_seconds: u32,
+    /// The earliest moment that it can be restored to or branched from.
+    restorable_from: String,
+    /// In the bucket, as last reported. It trails commits by up to `--usage-interval` and a fold.
+    size_bytes: u64,
     /// The compute node that serves it.
     node: Option<String>,
 }
@@ -51,18 +63,29 @@ enum DatabaseState {
 
 pub(super) async fn view(management: &Management, tenant: &Tenant, database: &control::Database) -> Database {
     let is_active = management.compute.is_active(tenant.id, database.id).await;
+    let account = Account { tenant: tenant.id, database: Some(database.oid) };
+    let size_bytes = management.control.0.usage.lock().ledger.stored_bytes(account);
     Database {
         name: database.name.clone(),
         owner: tenant.roles.get(&database.owner).map(|owner| owner.name.clone()).unwrap_or_default(),
         state: if is_active { DatabaseState::Active } else { DatabaseState::Suspended },
         parent: database.parent.and_then(|oid| tenant.databases.get(&oid)).map(|parent| parent.name.clone()),
         restore_window_seconds: database.restore_window_seconds,
+        restorable_from: format_time(tenant.restorable_from_us(database, management.clock.wall_us())),
+        size_bytes,
         node: management.topology.owner(tenant.id).await,
     }
 }
 
 pub(super) fn named<'a>(tenant: &'a Tenant, name: &str) -> Result<&'a control::Database> {
     tenant.database_named(name).ok_or_else(|| missing("database", name))
+}
+
+fn check_window(seconds: Option<u32>) -> Result<Option<u32>> {
+    if seconds > Some(MAX_RESTORE_WINDOW_SECONDS) {
+        return Err(ApiError::invalid(format!("restore_window_seconds is at most {MAX_RESTORE_WINDOW_SECONDS}")));
+    }
+    Ok(seconds)
 }
 
 pub(super) async fn create(
@@ -73,15 +96,20 @@ pub(super) async fn create(
 ) -> Result<Created<Database>> {
     check_name(&new.name)?;
     let owner = new.owner.map(|owner| roles::named(&tenant, &owner).map(|owner| owner.oid)).transpose()?;
+    let window = check_window(new.restore_window_seconds)?;
+    let with_window = |database: control::Database| control::Database {
+        restore_window_seconds: window.unwrap_or(database.restore_window_seconds),
+        ..database
+    };
     let created = match (new.parent, new.as_of.map(|time| parse_time("as_of", &time)).transpose()?) {
         (Some(parent), at_us) => {
             let source = tenant.source(&parent, at_us, management.clock.wall_us()).map_err(failed)?;
             let branch = source.database.branch(&new.name, owner.unwrap_or(source.database.owner));
-            management.control.create_branch(tenant.id, branch, source, by).await
+            management.control.create_branch(tenant.id, with_window(branch), source, by).await
         }
         (None, None) => {
             let database = control::Database::new(new.name, owner.unwrap_or(FIRST_ROLE_OID));
-            management.control.create_database(tenant.id, database, by).await
+            management.control.create_database(tenant.id, with_window(database), by).await
         }
         (None, Some(_)) => return Err(ApiError::invalid("as_of needs a parent")),
     };
@@ -110,12 +138,15 @@ pub(super) async fn change(
     By(by): By,
     management: State,
     Path(name): Path,
-    Body(DatabaseChange { restore_window_seconds }): Body<DatabaseChange>,
+    Body(change): Body<DatabaseChange>,
 ) -> Result<Json<Database>> {
-    if restore_window_seconds > MAX_RESTORE_WINDOW_SECONDS {
-        return Err(ApiError::invalid(format!("restore_window_seconds is at most {MAX_RESTORE_WINDOW_SECONDS}")));
+    let mut database = named(&tenant, &name)?.clone();
+    if let Some(owner) = change.owner {
+        database.hand_over(roles::named(&tenant, &owner)?.oid);
     }
-    let database = control::Database { restore_window_seconds, ..named(&tenant, &name)?.clone() };
+    if let Some(seconds) = check_window(change.restore_window_seconds)? {
+        database.restore_window_seconds = seconds;
+    }
     management.control.apply(tenant.id, vec![Change::AlterDatabase(database.clone())], by).await.map_err(failed)?;
     Ok(Json(view(&management, &tenant, &database).await))
 }

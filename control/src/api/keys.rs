@@ -8,7 +8,7 @@ use tarn_http::{ApiError, Body, Created, NoContent, Path, Query};
 use tarn_platform::Control;
 use tarn_platform::control::{ApiKey, Change, KeyScope, Tenant};
 
-use super::access::{By, InTenant};
+use super::access::{AsOwner, By, InTenant};
 use super::page::{Page, Paging};
 use super::{Result, State, check_name, databases, failed, format_time, missing, parse_time, path_in, roles};
 
@@ -71,7 +71,7 @@ fn view(tenant: &Tenant, key: &ApiKey) -> Key {
 }
 
 pub(super) async fn create(
-    InTenant(tenant): InTenant,
+    AsOwner(tenant): AsOwner,
     By(by): By,
     management: State,
     Body(new): Body<NewKey>,
@@ -114,7 +114,7 @@ pub(super) async fn show(InTenant(tenant): InTenant, Path(id): Path) -> Result<J
 }
 
 pub(super) async fn delete(
-    InTenant(tenant): InTenant,
+    AsOwner(tenant): AsOwner,
     By(by): By,
     management: State,
     Path(id): Path,

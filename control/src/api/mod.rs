@@ -1,13 +1,18 @@
 //! The management API.
 //!
-//! Every route is behind [`access::admit`], which demands credentials. A handler gets at a tenant only through
-//! [`access::InTenant`], which checks that the caller may.
+//! Every route is behind [`access::admit`], which demands credentials, but for those that give a session in return for
+//! a password or a link. A handler gets at a tenant only through an extractor of [`access`], which checks that the
+//! caller may.
 
 mod access;
+mod activity;
 mod audit;
 mod backup;
+mod cookie;
 mod database_quota;
 mod databases;
+mod endpoint;
+mod invitations;
 mod keys;
 mod nodes;
 mod page;
@@ -15,13 +20,17 @@ mod pools;
 mod quota;
 mod restore;
 mod roles;
+mod session;
+mod sql;
 mod tenants;
 mod usage;
+mod users;
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
-use axum::middleware;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use axum::{Router, middleware};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tarn_http::{Api, ApiError, MAX_NAME_BYTES};
 use tarn_platform::Clock;
@@ -40,6 +49,10 @@ pub struct Management {
     pub clock: Clock,
     pub operator_token: String,
     pub topology: Arc<dyn Topology>,
+    /// Where clients connect, unless their pool has an address. Without it they are sent to a compute node.
+    pub pg_address: Option<String>,
+    /// Compute's routes.
+    pub sql: Router,
 }
 
 type State = axum::extract::State<Arc<Management>>;
@@ -48,17 +61,60 @@ type Result<T, E = ApiError> = std::result::Result<T, E>;
 impl Management {
     pub fn routes(self) -> Api {
         let management = Arc::new(self);
+        let admit = middleware::from_fn_with_state(management.clone(), access::admit);
+        let see_through = middleware::from_fn(access::see_through);
+        let open = Api::default()
+            .route("POST /v1/session", "Sign in", session::sign_in)
+            .route("GET /v1/link", "Show what a link is for", session::show_link)
+            .route("POST /v1/link", "Use a link, and sign in", session::accept_link)
+            .finish(|router| router.route_layer(see_through.clone()).with_state(management.clone()));
+        // These stop when their client leaves.
+        let relayed = Api::default()
+            .route("POST /v1/tenants/{tenant}/query", "Run SQL as the tenant's first role", sql::relay)
+            .route("POST /v1/tenants/{tenant}/import", "Load a file as the tenant's first role", sql::relay)
+            .finish(|router| router.route_layer(admit.clone()).with_state(management.clone()));
+        let guard = |router: Router<_>| {
+            router.route_layer(see_through.clone()).route_layer(admit.clone()).with_state(management.clone())
+        };
+        let all = open.merge(relayed).merge(Self::for_tenants().finish(guard)).merge(Self::for_people().finish(guard));
+        all.finish(|router| router.route_layer(middleware::map_response(keep_private)))
+    }
+
+    fn for_people() -> Api<Arc<Self>> {
+        Api::default()
+            .route("GET /v1/session", "Show who is signed in", session::show)
+            .route("DELETE /v1/session", "Sign out", session::sign_out)
+            .route("PUT /v1/session/password", "Change the password, and end other sessions", session::change_password)
+            .route("GET /v1/tenants/{tenant}/members", "List the members", users::list_members)
+            .route("PATCH /v1/tenants/{tenant}/members/{user}", "Change a member's role", users::change_member)
+            .route("DELETE /v1/tenants/{tenant}/members/{user}", "Remove a member", users::remove_member)
+            .route("POST /v1/tenants/{tenant}/invitations", "Make a link that admits a member", invitations::create)
+            .route("GET /v1/tenants/{tenant}/invitations", "List the open invitations", invitations::list)
+            .route("DELETE /v1/tenants/{tenant}/invitations/{invitation}", "Withdraw one", invitations::delete)
+            .route("GET /v1/users", "List the users", users::list)
+            .route("GET /v1/users/{user}", "Show a user", users::show)
+            .route("PATCH /v1/users/{user}", "Make a user an operator, or no longer one", users::change)
+            .route("DELETE /v1/users/{user}", "Delete a user", users::delete)
+            .route("POST /v1/users/{user}/reset", "Make a link that sets a password", invitations::create_for_password)
+            .route("POST /v1/invitations", "Make a link that admits an operator", invitations::create_for_operator)
+            .route("GET /v1/invitations", "List the links for operators and passwords", invitations::list_of_operators)
+            .route("DELETE /v1/invitations/{invitation}", "Withdraw such a link", invitations::delete_of_operators)
+    }
+
+    fn for_tenants() -> Api<Arc<Self>> {
         Api::default()
             .route("POST /v1/tenants", "Create a tenant, with role and database postgres", tenants::create)
             .route("GET /v1/tenants", "List the tenants", tenants::list)
             .route("GET /v1/tenants/{tenant}", "Show a tenant", tenants::show)
             .route("DELETE /v1/tenants/{tenant}", "Erase a tenant and all its databases", tenants::delete)
+            .route("GET /v1/tenants/{tenant}/endpoint", "Show where PostgreSQL clients connect", endpoint::show)
+            .route("GET /v1/tenants/{tenant}/metrics", "Show what a tenant is doing now", activity::show)
             .route("GET /v1/tenants/{tenant}/quota", "Show the limits that the operator has set", quota::show)
             .route("PUT /v1/tenants/{tenant}/quota", "Set or lift limits", quota::change)
             .route("POST /v1/tenants/{tenant}/databases", "Create a database or a branch", databases::create)
             .route("GET /v1/tenants/{tenant}/databases", "List the databases", databases::list)
             .route("GET /v1/tenants/{tenant}/databases/{database}", "Show a database", databases::show)
-            .route("PATCH /v1/tenants/{tenant}/databases/{database}", "Set the restore window", databases::change)
+            .route("PATCH /v1/tenants/{tenant}/databases/{database}", "Set the owner or the window", databases::change)
             .route("DELETE /v1/tenants/{tenant}/databases/{database}", "Drop a database", databases::delete)
             .route("POST /v1/tenants/{tenant}/databases/{database}/suspend", "Suspend a database", databases::suspend)
             .route("POST /v1/tenants/{tenant}/databases/{database}/restore", "Restore a database", restore::restore)
@@ -99,11 +155,14 @@ impl Management {
             .route("GET /v1/tenants/{tenant}/pool", "Show a tenant's own pool", pools::of_tenant)
             .route("POST /v1/tenants/{tenant}/move", "Move a tenant to another compute node", pools::move_tenant)
             .route("GET /v1/nodes", "List the services", nodes::list)
-            .finish(|router| {
-                let admit = middleware::from_fn_with_state(management.clone(), access::admit);
-                router.route_layer(admit).with_state(management)
-            })
     }
+}
+
+/// Unlike an `Authorization` header, a cookie does not keep an answer out of shared caches.
+async fn keep_private(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
 }
 
 /// The path of something in one of a tenant's collections.

@@ -10,4 +10,5 @@ mod nodes;
 mod partitions;
 mod pools;
 mod serving;
+mod spread;
 mod steady;

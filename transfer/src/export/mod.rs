@@ -23,7 +23,7 @@ const BUFFER_BYTES: usize = 1 << 16;
 pub fn export(options: &ExportOptions) -> Result<()> {
     let is_stream = is_standard_stream(&options.file);
     let name = if is_stream { "standard output".into() } else { options.file.to_string_lossy() };
-    let report = Report { is_quiet: options.common.quiet };
+    let report = Report { is_quiet: options.common.quiet, is_json: false };
     match run(options, report) {
         Ok(rows) => {
             report.say(format_args!("Exported {} to {name}.", counted(rows, "row")));
@@ -82,7 +82,8 @@ fn run(options: &ExportOptions, report: Report) -> Result<u64> {
         ensure!(names.insert(name), "two columns are named {}; rename one with AS", shown(name));
     }
 
-    let progress = Report { is_quiet: report.is_quiet || is_terminal }.progress("Exporting", Extent::UnknownRows);
+    let progress =
+        Report { is_quiet: report.is_quiet || is_terminal, ..report }.progress("Exporting", Extent::UnknownRows);
     let mut lines = Lines::new(client.copy_out(&format!("COPY ({query}\n) TO STDOUT"))?, progress);
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, output.file());
     let warnings = match format {

@@ -43,7 +43,7 @@ pub fn import(options: &ImportOptions) -> Result<()> {
 }
 
 fn run(options: &ImportOptions) -> Result<()> {
-    let report = Report { is_quiet: options.common.quiet };
+    let report = Report { is_quiet: options.common.quiet, is_json: options.json };
     let format = options.common.format_of(&options.file)?;
     format.check_csv_flags(&[
         ("--delimiter", options.delimiter.is_some()),

@@ -19,7 +19,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// One process's view of the others.
 pub struct Cluster {
     pub seats: Arc<dyn Seats>,
-    dialer: Dialer,
+    pub dialer: Dialer,
     clients: Mutex<BTreeMap<HolderId, Arc<Client>>>,
 }
 

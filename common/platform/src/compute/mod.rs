@@ -10,10 +10,14 @@ use tarn_format::backup::{Content, Entries};
 use tarn_format::{DatabaseId, TenantId};
 
 pub use self::remote::{Host, RemoteCompute, add_routes};
+use crate::metrics::Distribution;
 
 #[async_trait]
 pub trait Compute: Send + Sync {
     async fn is_active(&self, tenant: TenantId, database: DatabaseId) -> bool;
+
+    /// It wakes nothing.
+    async fn activity(&self, tenant: TenantId) -> Result<Activity, Refusal>;
 
     /// Returns once it is suspended.
     async fn suspend(&self, tenant: TenantId, database: DatabaseId) -> Result<(), Refusal>;
@@ -34,6 +38,28 @@ pub trait Compute: Send + Sync {
 
     /// Takes the next step in filling an empty database that has no name yet. After a refusal it must be dropped.
     async fn load_backup(&self, tenant: TenantId, database: DatabaseId, step: Load) -> Result<(), Refusal>;
+}
+
+/// What a tenant is doing at one moment.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Activity {
+    pub connections: u64,
+    pub statement_memory_bytes: u64,
+    /// Those that are awake.
+    pub databases: Vec<DatabaseActivity>,
+}
+
+/// Its counts may start from zero after a sleep or a move.
+#[derive(Serialize, Deserialize)]
+pub struct DatabaseActivity {
+    pub oid: u32,
+    pub connections: u64,
+    pub stored_bytes: u64,
+    pub statements: u64,
+    pub errors: u64,
+    pub compute_ns: u64,
+    pub statement_times: Distribution,
+    pub commit_times: Distribution,
 }
 
 /// The steps of a restore, in their order.

@@ -9,13 +9,14 @@ use tarn_format::backup::Content;
 use tarn_format::{DatabaseId, TenantId};
 use tarn_rpc::{Method, Router};
 
-use super::{Compute, Load, Refusal};
+use super::{Activity, Compute, Load, Refusal};
 use crate::cluster::{Cluster, Miss, Seat};
 
 /// `None` if the tenant is seated elsewhere.
 type Request<Q, A> = Method<(TenantId, DatabaseId, Q), Option<Result<A, Refusal>>>;
 
 const IS_ACTIVE: Request<(), bool> = Method::new("compute.is-active.1");
+const ACTIVITY: Request<(), Activity> = Method::new("compute.activity.1");
 const SUSPEND: Request<(), ()> = Method::new("compute.suspend.1");
 const FORGET: Request<(), ()> = Method::new("compute.forget.1");
 const ROLES_NAMED_IN: Request<(), Vec<u32>> = Method::new("compute.roles-named-in.1");
@@ -34,6 +35,7 @@ pub trait Host: Compute {
 pub fn add_routes(host: Arc<dyn Host>, router: &mut Router) {
     let mut routes = Routes { host, router };
     routes.on(IS_ACTIVE, async |compute, tenant, id, ()| Ok(compute.is_active(tenant, id).await));
+    routes.on(ACTIVITY, async |compute, tenant, _, ()| compute.activity(tenant).await);
     routes.on(SUSPEND, async |compute, tenant, id, ()| compute.suspend(tenant, id).await);
     routes.on(FORGET, async |compute, tenant, id, ()| {
         compute.forget(tenant, id).await;
@@ -94,6 +96,10 @@ impl RemoteCompute {
 impl Compute for RemoteCompute {
     async fn is_active(&self, tenant: TenantId, database: DatabaseId) -> bool {
         self.call_if_seated(IS_ACTIVE, tenant, database).await.unwrap_or(false)
+    }
+
+    async fn activity(&self, tenant: TenantId) -> Result<Activity, Refusal> {
+        self.call_if_seated(ACTIVITY, tenant, DatabaseId::default()).await
     }
 
     async fn suspend(&self, tenant: TenantId, database: DatabaseId) -> Result<(), Refusal> {

@@ -13,6 +13,8 @@ pub enum Actor {
     Key(String),
     /// A statement in SQL, by the name of the role that logged in.
     Role(String),
+    /// A user of the console, by their email address.
+    User(String),
 }
 
 impl fmt::Display for Actor {
@@ -22,6 +24,7 @@ impl fmt::Display for Actor {
             Self::Operator => formatter.write_str("operator"),
             Self::Key(id) => write!(formatter, "key:{id}"),
             Self::Role(name) => write!(formatter, "role:{name}"),
+            Self::User(email) => write!(formatter, "user:{email}"),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tarn_format::DatabaseId;
 
-use super::{ControlError, Database, DatabaseGrant, Tenant};
+use super::{ControlError, Database, Tenant};
 
 pub const DEFAULT_RESTORE_WINDOW_SECONDS: u32 = 7 * 86_400;
 pub const MAX_RESTORE_WINDOW_SECONDS: u32 = 366 * 86_400;
@@ -54,19 +54,18 @@ impl Source {
 impl Database {
     /// The entry for a branch, which is no more open to other roles than its parent.
     pub fn branch(&self, name: &str, owner: u32) -> Self {
-        let handed_over = |role| if role == self.owner { owner } else { role };
-        let hand_over = |grant: &DatabaseGrant| DatabaseGrant {
-            grantee: handed_over(grant.grantee),
-            grantor: handed_over(grant.grantor),
-            ..grant.clone()
-        };
-        Self {
-            settings: self.settings.clone(),
-            quota: self.quota,
-            grants: self.grants.as_ref().map(|grants| grants.iter().map(hand_over).collect()),
-            restore_window_seconds: self.restore_window_seconds,
-            ..Self::new(name, owner)
-        }
+        let (settings, grants) = (self.settings.clone(), self.grants.clone());
+        let Self { quota, restore_window_seconds, .. } = *self;
+        let mut branch = Self { settings, quota, grants, restore_window_seconds, ..Self::new(name, self.owner) };
+        branch.hand_over(owner);
+        branch
+    }
+
+    /// The new owner also gets the old one's grants.
+    pub fn hand_over(&mut self, owner: u32) {
+        let roles = self.grants.iter_mut().flatten().flat_map(|grant| [&mut grant.grantee, &mut grant.grantor]);
+        roles.filter(|role| **role == self.owner).for_each(|role| *role = owner);
+        self.owner = owner;
     }
 
     fn window_start_us(&self, now_us: i64) -> i64 {
@@ -109,6 +108,12 @@ impl Tenant {
         let mut dropped = self.dropped(now_us);
         dropped.retain(|former| former.database.name == name);
         dropped.into_iter().map(|former| Source::latest(&former.database)).collect()
+    }
+
+    /// How far back one live database reaches.
+    pub fn restorable_from_us(&self, database: &Database, now_us: i64) -> i64 {
+        let first = self.formers.values().map(|former| &former.database).find(|former| former.oid == database.oid);
+        first.unwrap_or(database).since_us.max(database.window_start_us(now_us))
     }
 
     /// The live databases, and then the dropped ones.

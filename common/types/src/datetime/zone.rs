@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use arcstr::ArcStr;
 use jiff::tz::{self, AmbiguousOffset};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::abbreviations::{BY_ZONE, DAYLIGHT, STANDARD};
 use super::{DAYS_PER_ERA, Interval, SECOND, UNIX_EPOCH_DAYS, checked_timestamp, is_finite};
@@ -26,6 +27,19 @@ enum Rules {
     Changing(tz::TimeZone),
     /// What the zone's own name, an abbreviation, meant there at the time.
     Abbreviated(tz::TimeZone),
+}
+
+/// As the setting that chose it.
+impl Serialize for TimeZone {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for TimeZone {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_setting(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("unknown time zone"))
+    }
 }
 
 /// What a zone's clocks show at some instant.

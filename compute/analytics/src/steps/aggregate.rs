@@ -248,9 +248,9 @@ fn run(flow: &Flow, keys: Vec<Vector>, parts: Vec<Part>) -> Result<Flow> {
         plan.map(|plan| from.through(plan)).map_err(from_engine)
     };
     let aggregated = match input.partitions() {
-        1 => stage(AggregateMode::Single, groups, &input)?,
+        1 if !input.is_spread => stage(AggregateMode::Single, groups, &input)?,
         partitions => {
-            let partial = stage(AggregateMode::Partial, groups.clone(), &input)?.hashed(count, partitions)?;
+            let partial = stage(AggregateMode::Partial, groups.clone(), &input)?.grouped(count, partitions)?;
             stage(
                 if count == 0 { AggregateMode::Final } else { AggregateMode::FinalPartitioned },
                 groups.as_final(),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use datafusion_common::{JoinSide, JoinType, NullEquality};
@@ -13,43 +13,31 @@ use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_plan::ExecutionPlan;
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion_physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec};
-use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use tarn_exec::analytics::{Join, JoinInput};
 use tarn_sql::expr::Expr;
 use tarn_sql::plan::{JoinOutput, SlotSet};
 use tarn_types::Result;
 
+use super::meeting::{Side, Sides};
 use super::sort::sort_by_keys;
 use super::{Builder, as_column, reads};
 use crate::error::{from_engine, to_engine};
-use crate::flow::{Columns, Flow, UNNAMED, schema};
-use crate::form::Form;
-use crate::key_filter::{KeyFilter, KeySet};
+use crate::flow::{Columns, Flow, schema};
+use crate::key_filter::KeyFilter;
 use crate::vector::{Compiler, Vector};
-
-/// What a hash table takes for each row, beside a second copy of the row.
-const TABLE_BYTES_PER_ROW: usize = 32;
-
-/// One input. Its flow has the keys first, and then the columns that are kept.
-struct Side<'j> {
-    input: &'j JoinInput,
-    /// Whether its rows that match nothing are returned.
-    keeps: bool,
-    filters: Vec<KeyFilter>,
-}
 
 impl Builder {
     pub(super) async fn join(&self, join: &Join, needed: &SlotSet, filters: Vec<KeyFilter>) -> Result<Flow> {
-        let side = |input, other: &JoinInput, keeps| {
+        let side = |input, other: &JoinInput, keeps, is_alone| {
             // A row that a filter drops would come back as padding.
             let filters = if other.keep { Vec::new() } else { with_equals(&filters, other, input) };
-            Side { input, keeps, filters }
+            Side { input, keeps, is_decided: keeps || is_alone, filters }
         };
-        let left = side(&join.left, &join.right, join.left.keep || join.output == JoinOutput::Unmatched);
-        let right = side(&join.right, &join.left, join.right.keep);
+        let keeps_left = join.left.keep || join.output == JoinOutput::Unmatched;
+        let left = side(&join.left, &join.right, keeps_left, join.output != JoinOutput::Pairs);
+        let right = side(&join.right, &join.left, join.right.keep, false);
         let builds_left = join.left.step.rows < join.right.step.rows;
-        let (build, mut probe) = if builds_left { (left, right) } else { (right, left) };
+        let (build, probe) = if builds_left { (left, right) } else { (right, left) };
         let kind = match (join.output, builds_left, build.keeps, probe.keeps) {
             (JoinOutput::Matched, true, ..) => JoinType::LeftSemi,
             (JoinOutput::Matched, false, ..) => JoinType::RightSemi,
@@ -61,14 +49,10 @@ impl Builder {
             (JoinOutput::Pairs, _, true, true) => JoinType::Full,
         };
         let (carried, keys) = (needed.union(&reads(&join.condition)), build.input.keys.len());
-        let (mut smaller, mut fits) = (self.side(&build, &carried).await?.compacted()?.merged(), true);
-        if keys > 0 {
-            match self.hold(&smaller, &mut probe).await? {
-                Some(held) => smaller = held,
-                None => (smaller, fits) = (self.side(&build, &carried).await?, false),
-            }
-        }
-        let (smaller, larger) = with_common_keys(&smaller, &self.side(&probe, &carried).await?, keys)?;
+        let Sides { smaller, larger, fits } = match &self.context.crew {
+            Some(crew) => self.sides_across(crew, &build, probe, &carried).await?,
+            None => self.sides(&build, probe, &carried).await?,
+        };
         let columns: Columns = match kind {
             JoinType::LeftSemi | JoinType::LeftAnti => smaller.columns.clone(),
             JoinType::RightSemi | JoinType::RightAnti => larger.columns.clone(),
@@ -82,7 +66,9 @@ impl Builder {
             (0..keys).map(|key| (smaller.reference(key), larger.reference(key))).collect(),
             NullEquality::NullEqualsNothing,
         );
-        let flow = |plan: Arc<dyn ExecutionPlan>, columns| Flow { plan, columns, context: self.context.clone() };
+        let is_spread = larger.is_spread;
+        let flow =
+            |plan: Arc<dyn ExecutionPlan>, columns| Flow { plan, columns, context: self.context.clone(), is_spread };
         if !fits {
             let (ours, theirs) = (sort_by_keys(&smaller, keys)?.plan, sort_by_keys(&larger, keys)?.plan);
             let plan = SortMergeJoinExec::try_new(
@@ -120,42 +106,6 @@ impl Builder {
         };
         Ok(flow(plan, columns))
     }
-
-    async fn side(&self, side: &Side<'_>, carried: &SlotSet) -> Result<Flow> {
-        let JoinInput { step, keys, .. } = side.input;
-        let flow = self.build(step, carried.union(&reads(keys)), side.filters.clone()).await?;
-        let keys = flow.compiler(step.rows).compile_all(keys)?;
-        flow.project(keys.into_iter().map(|key| (UNNAMED, key)).chain(flow.kept(carried)).collect())
-    }
-
-    /// Reads the smaller side into memory, and gives the other filters on its keys. `None` if it is too large.
-    async fn hold(&self, flow: &Flow, probe: &mut Side<'_>) -> Result<Option<Flow>> {
-        let (reservation, pool) = (self.context.reservation("join"), self.context.task.memory_pool());
-        let (mut input, mut batches) = (flow.open(0), Vec::new());
-        while let Some(batch) = input.try_next().await? {
-            let bytes = 2 * batch.get_array_memory_size() + TABLE_BYTES_PER_ROW * batch.num_rows();
-            // What is left is for the operators that can spill.
-            let is_welcome = reservation.size() + bytes <= self.context.memory_bytes / 2
-                && pool.reserved() + bytes <= self.context.memory_bytes / 4 * 3;
-            if !is_welcome || reservation.try_grow(bytes).is_err() {
-                return Ok(None);
-            }
-            batches.push(batch);
-        }
-        for (position, key) in probe.input.keys.iter().enumerate().filter(|_| !probe.keeps) {
-            if let (Some(slot), Form::Count(unit, bounds)) = (as_column(key), flow.columns[position].1)
-                && bounds.is_narrow()
-            {
-                let arrays: Vec<_> = batches.iter().map(|batch| batch.column(position).as_primitive()).collect();
-                probe.filters.insert(0, KeyFilter { slot, unit, keys: Arc::new(KeySet::new(&arrays)) });
-            }
-        }
-        // The join makes its own reservation as it takes the batches.
-        let held = Mutex::new(Some((batches, reservation)));
-        let open =
-            move |_, _| stream::iter(held.lock().take().expect("a join reads its smaller side once").0).map(Ok).boxed();
-        Flow::source(&self.context, flow.columns.clone(), 1, open).map(Some)
-    }
 }
 
 /// The filters, and for each that is on a key of `from`, the same on the key of `to` that must equal it.
@@ -165,20 +115,6 @@ fn with_equals(filters: &[KeyFilter], from: &JoinInput, to: &JoinInput) -> Vec<K
         filters.iter().filter(move |filter| filter.slot == from).map(move |filter| filter.on(to))
     });
     filters.iter().cloned().chain(equals).collect()
-}
-
-/// Makes the leading columns of two flows equal in Arrow where they are equal in SQL.
-fn with_common_keys(left: &Flow, right: &Flow, keys: usize) -> Result<(Flow, Flow)> {
-    let convert = |flow: &Flow| {
-        let item = |(position, &(slot, form)): (usize, &(_, Form))| match Vector::column(position, form) {
-            key if position < keys => {
-                (slot, key.converted(left.columns[position].1.union(right.columns[position].1)).hash_key())
-            }
-            kept => (slot, kept),
-        };
-        flow.project(flow.columns.iter().enumerate().map(item).collect())
-    };
-    Ok((convert(left)?, convert(right)?))
 }
 
 fn join_filter(condition: &Expr, left: &Flow, right: &Flow, rows: f64) -> Result<JoinFilter> {

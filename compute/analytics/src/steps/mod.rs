@@ -4,7 +4,9 @@
 //! there know which keys can match, and the join knows whether it fits in memory.
 
 mod aggregate;
+mod feed;
 mod join;
+mod meeting;
 mod sort;
 mod tally;
 
@@ -14,22 +16,29 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use datafusion_physical_plan::limit::GlobalLimitExec;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use tarn_exec::analytics::{Rows, Step, Work};
+use tarn_exec::analytics::{Step, Work};
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::SlotSet;
 use tarn_sql::query::Computed;
 use tarn_types::Result;
 
+pub use self::feed::Fed;
 use crate::context::Context;
-use crate::flow::{Columns, Flow, batch, schema};
+use crate::flow::{Columns, Flow, batch};
 use crate::form::Form;
 use crate::key_filter::KeyFilter;
 use crate::table::{Snapshot, scan};
 use crate::vector::Vector;
 
+/// What a job's steps read.
+pub struct Inputs {
+    pub tables: Vec<Arc<Snapshot>>,
+    pub feeds: Vec<Fed>,
+}
+
 pub struct Builder {
     pub context: Arc<Context>,
-    pub tables: Vec<Arc<Snapshot>>,
+    pub inputs: Arc<Inputs>,
 }
 
 pub fn reads<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> SlotSet {
@@ -52,15 +61,15 @@ fn through_items(filters: &[KeyFilter], items: &[Computed]) -> Vec<KeyFilter> {
 }
 
 impl Builder {
+    /// The job's result, all of it at the leader.
+    pub async fn build_root(&self, root: &Step, outputs: &[Slot]) -> Result<Flow> {
+        self.build(root, outputs.iter().copied().collect(), Vec::new()).await?.gathered()
+    }
+
     /// The flow has those of the `needed` slots that the step fills. It need not apply the filters.
-    pub fn build<'a>(
-        &'a self,
-        step: &'a Step,
-        needed: SlotSet,
-        filters: Vec<KeyFilter>,
-    ) -> BoxFuture<'a, Result<Flow>> {
+    fn build<'a>(&'a self, step: &'a Step, needed: SlotSet, filters: Vec<KeyFilter>) -> BoxFuture<'a, Result<Flow>> {
         async move {
-            let flow = self.work(step, needed, filters).await?;
+            let flow = self.work(step, needed, filters).await?.without_copies()?;
             step.meter.as_ref().map_or(Ok(flow.clone()), |meter| metered(&flow, meter.clone()))
         }
         .boxed()
@@ -69,9 +78,9 @@ impl Builder {
     async fn work(&self, step: &Step, needed: SlotSet, mut filters: Vec<KeyFilter>) -> Result<Flow> {
         match &*step.work {
             Work::Scan { table, conditions } => {
-                scan(&self.tables[*table], conditions, &needed, &filters, &self.context).await
+                scan(&self.inputs.tables[*table], conditions, &needed, &filters, &self.context).await
             }
-            Work::Rows { slots, rows } => self.rows(slots, rows),
+            Work::Feed(feed) => self.inputs.feeds[*feed].flow(&self.context),
             Work::Filter { input, condition } => {
                 let flow = self.build(input, needed.union(&reads([condition])), filters).await?;
                 flow.filter(flow.compiler(input.rows).compile(condition)?)
@@ -105,7 +114,7 @@ impl Builder {
                 sort::sort(&flow, keys, *first, &needed, input.rows)
             }
             Work::Limit { input, skip, count } => {
-                let flow = self.build(input, needed, Vec::new()).await?.merged();
+                let flow = self.build(input, needed, Vec::new()).await?.gathered()?.merged();
                 let count = count.filter(|count| count.checked_add(*skip).is_some());
                 Ok(flow.through(GlobalLimitExec::new(flow.plan.clone(), *skip, count)))
             }
@@ -118,25 +127,6 @@ impl Builder {
                 self.append(&flows, &needed)
             }
         }
-    }
-
-    fn rows(&self, slots: &[Slot], rows: &Rows) -> Result<Flow> {
-        let (mut columns, mut arrays) = (Columns::new(), Vec::new());
-        for (offset, slot) in slots.iter().enumerate() {
-            let values = rows.values.iter().skip(offset).step_by(slots.len());
-            if let Some(form) = Form::of_values(values.clone()) {
-                columns.push((*slot, form));
-                arrays.push(form.array(values)?);
-            }
-        }
-        let batch_rows = self.context.batch_rows;
-        let all = batch(&schema(columns.iter().map(|column| column.1)), arrays, rows.count)?;
-        Flow::source(&self.context, columns, 1, move |_, _| {
-            let (all, count) = (all.clone(), all.num_rows());
-            stream::iter((0..count).step_by(batch_rows))
-                .map(move |start| Ok(all.slice(start, batch_rows.min(count - start))))
-                .boxed()
-        })
     }
 
     /// Each thread goes through the inputs in turn.
@@ -155,15 +145,12 @@ impl Builder {
             };
             alike.push(flow.project(columns.iter().map(item).collect())?);
         }
-        Flow::source(
-            &self.context,
-            columns,
-            alike.iter().map(Flow::partitions).max().unwrap_or(1),
-            move |partition, _| {
-                let inputs: Vec<Flow> = alike.iter().filter(|flow| partition < flow.partitions()).cloned().collect();
-                stream::iter(inputs).flat_map(move |flow| flow.open(partition)).boxed()
-            },
-        )
+        let partitions = alike.iter().map(Flow::partitions).max().unwrap_or(1);
+        let appended = Flow::source(&self.context, columns, partitions, move |partition, _| {
+            let inputs: Vec<Flow> = alike.iter().filter(|flow| partition < flow.partitions()).cloned().collect();
+            stream::iter(inputs).flat_map(move |flow| flow.open(partition)).boxed()
+        });
+        Ok(Flow { is_spread: flows.iter().any(|flow| flow.is_spread), ..appended? })
     }
 }
 

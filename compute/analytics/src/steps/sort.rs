@@ -37,10 +37,10 @@ pub(super) fn sort(flow: &Flow, keys: &[SortKey], first: Option<usize>, needed: 
     let first = first.filter(|first| (1..=MAX_HEAP_BATCHES * flow.context.batch_rows).contains(first));
     let (sorted, order) =
         sort_partitions(&if first.is_some() { keyed } else { retyped(&keyed, plain_type)? }, order, first);
-    retyped(
-        &sorted.through(SortPreservingMergeExec::new(order, sorted.plan.clone()).with_fetch(first)),
-        Form::data_type,
-    )
+    let merge =
+        |flow: &Flow| flow.through(SortPreservingMergeExec::new(order.clone(), flow.plan.clone()).with_fetch(first));
+    let merged = merge(&sorted);
+    retyped(&if merged.is_spread { merge(&merged.gathered()?) } else { merged }, Form::data_type)
 }
 
 /// For a merge join: rows shared out by their leading `keys` columns, and each share sorted by them.

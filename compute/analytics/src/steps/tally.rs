@@ -52,12 +52,14 @@ pub(super) fn build(flow: &Flow, keys: &[Computed], aggregates: &[Aggregate], ro
         outputs.push((aggregate.slot, compiler.form_of(aggregate.call.ty)));
     }
     let input = flow.project(inputs.into_iter().map(|vector| (UNNAMED, vector)).collect())?;
-    let input = input.compacted()?.hashed(keys.len(), flow.partitions())?;
+    let input = input.compacted()?.grouped(keys.len(), flow.partitions())?;
+    let is_spread = input.is_spread;
     let tallies =
         Arc::new(Tallies { input, keys: keys.len(), aggregates: aggregates.to_vec(), outputs: outputs.clone() });
-    Flow::source(&flow.context, outputs, tallies.input.partitions(), move |partition, schema| {
+    let tallied = Flow::source(&flow.context, outputs, tallies.input.partitions(), move |partition, schema| {
         stream::once(tallies.clone().run(partition, schema)).try_flatten().boxed()
-    })
+    });
+    Ok(Flow { is_spread, ..tallied? })
 }
 
 /// What an aggregate takes from each row: its sort keys, and then its arguments unless the keys are those.

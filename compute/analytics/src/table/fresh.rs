@@ -20,8 +20,9 @@ use crate::error::from_bucket;
 const CHUNK_ROWS: usize = 16_384;
 const BYTES_PER_ID: usize = 16;
 
+#[derive(Default)]
 pub struct Fresh {
-    generation: Generation,
+    generation: Option<Generation>,
     version: Option<Lsn>,
     has_parquet: bool,
     /// Each with the positions that the snapshot does not show.
@@ -44,7 +45,7 @@ impl Fresh {
     /// `None` if they take more than `room_bytes`.
     pub fn read(view: &View, storage: StorageId, caches: &Caches, room_bytes: usize) -> Result<Option<Arc<Self>>> {
         let folded = view.folded(storage);
-        let (key, generation, version) = ((folded.database, storage), folded.generation, folded.version);
+        let (key, generation, version) = ((folded.database, storage), Some(folded.generation), folded.version);
         let cached = caches.fresh.get(&key).filter(|cached| cached.generation == generation && folded.base.is_some());
         let files: Option<Vec<Arc<DataFile>>> = match (cached, &folded.base) {
             (Some(cached), _) if cached.version == version => return Ok(Some(cached)),
@@ -79,6 +80,10 @@ impl Fresh {
             caches.fresh.insert(key, fresh.clone());
         }
         Ok(Some(fresh))
+    }
+
+    pub fn none(files: Vec<(Arc<DataFile>, RoaringBitmap)>) -> Self {
+        Self { files, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {

@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering;
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-pub use scan::scan;
+use roaring::RoaringBitmap;
+pub use scan::{rows_in_files, scan};
+use serde::{Deserialize, Serialize};
 use tarn_columnar::{DataFile, ParquetFile};
 use tarn_exec::analytics::{ScanReport, Table, TableColumn};
 use tarn_format::{CellKind, ColumnLayout, DatabaseId, StorageId};
@@ -32,7 +34,7 @@ const ROW_ID: u16 = 0;
 const MIN_SHARD_BYTES: usize = 128 << 20;
 
 pub struct Caches {
-    bucket: Bucket,
+    pub bucket: Bucket,
     footers: Cache<Uuid, Arc<ParquetFile>, Size>,
     /// By file and row group.
     chunks: FairCache<(Uuid, usize, Decoding), Arc<Chunk>>,
@@ -97,9 +99,16 @@ struct Column {
 pub struct Snapshot {
     columns: Vec<Column>,
     fresh: Arc<Fresh>,
-    report: Arc<ScanReport>,
+    pub report: Arc<ScanReport>,
     caches: Arc<Caches>,
     share: Share,
+}
+
+/// What another node needs to read a snapshot's files. The fresh rows stay here.
+#[derive(Serialize, Deserialize)]
+pub struct Outline {
+    columns: Vec<(Slot, Type, ColumnLayout, Form)>,
+    files: Vec<(Arc<DataFile>, RoaringBitmap)>,
 }
 
 impl Snapshot {
@@ -124,6 +133,17 @@ impl Snapshot {
         }
         let share = view.transaction().database().share();
         Ok(Some(Self { columns, fresh, report: table.report, caches: caches.clone(), share }))
+    }
+
+    pub fn outline(&self) -> Outline {
+        let columns = self.columns.iter().map(|column| (column.slot, column.ty, column.layout.clone(), column.form));
+        Outline { columns: columns.collect(), files: self.fresh.files.clone() }
+    }
+
+    pub fn of(Outline { columns, files }: Outline, catalog: &Catalog, caches: &Arc<Caches>, share: Share) -> Self {
+        let column = |(slot, ty, layout, form)| Column::bare(TableColumn { slot, ty, layout }, form, catalog);
+        let (columns, fresh) = (columns.into_iter().map(column).collect(), Arc::new(Fresh::none(files)));
+        Self { columns, fresh, report: Arc::default(), caches: caches.clone(), share }
     }
 
     async fn open(&self, file: &DataFile) -> Result<Arc<ParquetFile>> {
@@ -170,13 +190,8 @@ impl Snapshot {
 }
 
 impl Column {
-    fn new(TableColumn { slot, ty, layout }: TableColumn, fresh: &Fresh, catalog: &Catalog) -> Result<Option<Self>> {
-        let form = match (&layout.kind, ty.oid) {
-            (CellKind::Decimal { scale, .. }, _) => Form::Count(Unit::Decimal((*scale).into()), Bounds::default()),
-            (CellKind::Label(_), _) => Form::Encoded { is_exact: true },
-            (_, oid::BPCHAR) if ty.typmod >= 0 => Form::Padded(ty.typmod),
-            _ => Form::of_type(ty.oid),
-        };
+    /// With no fresh rows.
+    fn bare(TableColumn { slot, ty, layout }: TableColumn, form: Form, catalog: &Catalog) -> Self {
         let needs_catalog = matches!(layout.kind, CellKind::Label(_) | CellKind::Opaque);
         let decoding = Decoding {
             id: layout.id,
@@ -184,7 +199,18 @@ impl Column {
             missing: layout.missing.clone(),
             catalog_version: if needs_catalog { catalog.version() } else { 0 },
         };
-        let mut column = Self { slot, ty, layout, form, decoding, fresh: Arc::default() };
+        Self { slot, ty, layout, form, decoding, fresh: Arc::default() }
+    }
+
+    fn new(column: TableColumn, fresh: &Fresh, catalog: &Catalog) -> Result<Option<Self>> {
+        let TableColumn { ty, layout, .. } = &column;
+        let form = match (&layout.kind, ty.oid) {
+            (CellKind::Decimal { scale, .. }, _) => Form::Count(Unit::Decimal((*scale).into()), Bounds::default()),
+            (CellKind::Label(_), _) => Form::Encoded { is_exact: true },
+            (_, oid::BPCHAR) if ty.typmod >= 0 => Form::Padded(ty.typmod),
+            _ => Form::of_type(ty.oid),
+        };
+        let mut column = Self::bare(column, form, catalog);
         let missing = Chunk::of_cells([Ok(column.layout.missing.as_deref())].into_iter(), &column, catalog)?;
         let (Some(missing), Some(chunks)) = (missing, fresh.chunks(&column, catalog)?) else { return Ok(None) };
         let mut all_bounds: Vec<Bounds> =

@@ -1,7 +1,8 @@
 //! Reads a snapshot of a table under some conditions.
 //!
 //! Files and row groups are pruned by their statistics and bloom filters. Threads then take what is left a row group at
-//! a time, read the columns that the conditions need, and read the others only if a row passes.
+//! a time, read the columns that the conditions need, and read the others only if a row passes. In a crew, each node
+//! has its own row groups, and the leader also has the fresh rows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -84,11 +85,18 @@ pub async fn scan(
     let columns =
         scan.outputs.iter().map(|position| &table.columns[*position]).map(|column| (column.slot, column.form));
     let (columns, scan) = (columns.collect(), Arc::new(scan));
-    Flow::source(context, columns, partitions, move |_, schema| {
+    let flow = Flow::source(context, columns, partitions, move |_, schema| {
         let scan = scan.clone();
         let turns = stream::iter(0..scan.morsels.len()).map(move |_| scan.clone().read_next(schema.clone()));
         turns.buffered(CONCURRENT_GROUPS).try_flatten().boxed()
-    })
+    })?;
+    Ok(Flow { is_spread: flow.is_spread && !table.fresh.files.is_empty(), ..flow })
+}
+
+/// How many rows a scan would look at in Parquet, as far as that can be told without opening a file.
+pub fn rows_in_files(table: &Arc<Snapshot>, conditions: &[Expr], context: &Arc<Context>) -> Result<u64> {
+    let files = Scan::new(table, conditions, &SlotSet::default(), &[], context)?.wanted_files();
+    Ok(files.into_iter().map(|file| table.fresh.files[file].0.live_rows()).sum())
 }
 
 impl Scan {
@@ -150,20 +158,26 @@ impl Scan {
         self.limits.iter().all(|&(column, wanted)| !bounds(column, wanted).intersection(wanted).is_empty())
     }
 
-    async fn morsels(&self) -> Result<Vec<Morsel>> {
-        let (Snapshot { fresh, report, .. }, mut morsels) = (&*self.table, Vec::new());
+    fn wanted_files(&self) -> Vec<usize> {
+        let files = &self.table.fresh.files;
         let is_wanted = |number: &usize| {
-            let (file, dead) = &fresh.files[*number];
+            let (file, dead) = &files[*number];
             dead.len() < file.rows.len() && self.may_pass(|column| column.bounds_in(file))
         };
-        let wanted: Vec<usize> = (0..fresh.files.len()).filter(is_wanted).collect();
+        (0..files.len()).filter(is_wanted).collect()
+    }
+
+    async fn morsels(&self) -> Result<Vec<Morsel>> {
+        let (Snapshot { fresh, report, .. }, wanted, mut morsels) = (&*self.table, self.wanted_files(), Vec::new());
         let opened =
             stream::iter(wanted.clone()).map(|file| self.table.open(&fresh.files[file].0)).buffered(CONCURRENT_OPENS);
         let mut groups = 0;
         for (&file, parquet) in wanted.iter().zip(opened.try_collect::<Vec<_>>().await?) {
-            groups += parquet.groups().len();
+            let is_ours =
+                |group| self.context.crew.as_ref().is_none_or(|crew| crew.reads(fresh.files[file].0.id, group));
             let is_stored = |column: &Column| fresh.files[file].0.column(column.layout.id).is_some();
-            for (group, positions) in parquet.groups().iter().enumerate() {
+            for (group, positions) in parquet.groups().iter().enumerate().filter(|(group, _)| is_ours(*group)) {
+                groups += 1;
                 let range =
                     |column: &Column| is_stored(column).then(|| parquet.range(group, column.layout.id)).flatten();
                 if self.may_pass(|column| column.stored_bounds(range(column))) {
@@ -249,6 +263,7 @@ impl Scan {
             return Ok(stream::empty().boxed());
         }
         usage::count(Count::RowsRead, morsel.rows as u64);
+        self.context.crew.iter().for_each(|crew| crew.counts.lock().scanned_rows += morsel.rows as u64);
         let mut chunks = vec![None; self.table.columns.len()];
         let tested = self.ranges.iter().map(|range| range.0).chain(self.runtime.iter().map(|filter| filter.column));
         let tested = tested.chain(self.conditions.iter().flat_map(|condition| condition.1.clone())).collect();

@@ -10,10 +10,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-pub(crate) use operator::Offloaded;
-use tarn_format::{ColumnLayout, StorageId};
+pub(crate) use operator::{Offloaded, reserve_budget};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tarn_format::{ColumnLayout, DatabaseId, StorageId, TenantId};
+use tarn_platform::cluster::Cluster;
 use tarn_platform::fair::Share;
-use tarn_platform::usage::Meter;
+use tarn_rpc::Router;
 use tarn_sql::catalog::Catalog;
 use tarn_sql::expr::{Expr, Slot};
 use tarn_sql::plan::JoinOutput;
@@ -24,11 +27,31 @@ use tarn_types::{Formats, Result, Type, Value};
 pub use crate::operators::{directions, is_skipped};
 pub use crate::spill::compare_keys;
 
-/// Its methods are called on a statement's fiber.
 pub trait Analytics: Send + Sync {
-    /// `None` leaves the job to the row executor: a table is too far ahead of its Parquet, or holds values that Parquet
-    /// cannot.
+    /// Called on a statement's fiber. `None` leaves the job to the row executor: a table is too far ahead of its
+    /// Parquet, or holds values that Parquet cannot.
     fn start(&self, job: Job, view: &View) -> Result<Option<Box<dyn Results>>>;
+
+    /// From now on it shares large jobs with other nodes, and takes its share of theirs.
+    fn join(&self, fleet: Arc<dyn Fleet>, router: &mut Router);
+}
+
+/// What an engine needs of the cluster's node that it runs in.
+pub trait Fleet: Send + Sync {
+    fn cluster(&self) -> &Cluster;
+
+    /// The pool whose nodes may work for a tenant.
+    fn pool_of(&self, tenant: TenantId) -> String;
+
+    /// Room for a share of another node's job. `None` if this node drains, is in another pool or is short of memory.
+    fn admit(&self, tenant: TenantId, wanted_bytes: usize) -> Option<Berth>;
+}
+
+pub struct Berth {
+    pub memory_bytes: usize,
+    pub temp_dir: PathBuf,
+    /// The room lasts until this is dropped.
+    pub hold: Box<dyn Send>,
 }
 
 /// A running job. Dropping it stops the job.
@@ -45,16 +68,34 @@ pub struct Rows {
 
 pub struct Job {
     pub share: Share,
+    pub database: DatabaseId,
     pub root: Step,
     pub outputs: Vec<Slot>,
     pub tables: Vec<Table>,
+    pub feeds: Vec<Feed>,
     pub catalog: Catalog,
     pub formats: Arc<Formats>,
     pub transaction_timestamp: i64,
     pub memory_bytes: usize,
     /// Where to spill.
     pub temp_dir: PathBuf,
-    pub meter: Arc<Meter>,
+    pub spreading: Spreading,
+    /// Under EXPLAIN ANALYZE.
+    pub report: Option<Arc<Mutex<SpreadReport>>>,
+}
+
+/// When a job runs on several nodes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spreading {
+    pub max_nodes: usize,
+    /// To be read from Parquet.
+    pub min_rows: u64,
+}
+
+/// Rows that the row executor has computed for the job.
+pub struct Feed {
+    pub slots: Vec<Slot>,
+    pub rows: Rows,
 }
 
 pub struct Table {
@@ -71,6 +112,7 @@ pub struct TableColumn {
     pub layout: ColumnLayout,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Step {
     pub work: Box<Work>,
     /// The planner's estimate.
@@ -79,16 +121,30 @@ pub struct Step {
     pub meter: Option<Arc<AtomicU64>>,
 }
 
+impl Step {
+    pub fn inputs(&self) -> Vec<&Step> {
+        match &*self.work {
+            Work::Scan { .. } | Work::Feed(_) => Vec::new(),
+            Work::Filter { input, .. }
+            | Work::Project { input, .. }
+            | Work::Aggregate { input, .. }
+            | Work::Sort { input, .. }
+            | Work::Limit { input, .. } => vec![input],
+            Work::Join(join) => vec![&join.left.step, &join.right.step],
+            Work::Append(inputs) => inputs.iter().collect(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub enum Work {
     /// By position in the job's tables.
     Scan {
         table: usize,
         conditions: Vec<Expr>,
     },
-    Rows {
-        slots: Vec<Slot>,
-        rows: Rows,
-    },
+    /// By position in the job's feeds.
+    Feed(usize),
     Filter {
         input: Step,
         condition: Expr,
@@ -117,6 +173,7 @@ pub enum Work {
     Append(Vec<Step>),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Join {
     /// A semijoin or an antijoin returns rows of this side.
     pub left: JoinInput,
@@ -125,6 +182,7 @@ pub struct Join {
     pub output: JoinOutput,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct JoinInput {
     pub step: Step,
     pub keys: Vec<Expr>,
@@ -145,4 +203,16 @@ pub struct ScanReport {
     pub bucket_requests: Arc<AtomicU64>,
     /// Rows that are not in Parquet yet.
     pub fresh_rows: AtomicU64,
+}
+
+/// How a job was shared between nodes, for EXPLAIN ANALYZE.
+#[derive(Clone, Default)]
+pub struct SpreadReport {
+    /// Each node's address, and the rows that it scanned. Empty if the job ran on one.
+    pub nodes: Vec<(String, u64)>,
+    pub broadcasts: u64,
+    pub shuffles: u64,
+    pub sent_bytes: u64,
+    /// Attempts that were given up.
+    pub retries: u64,
 }

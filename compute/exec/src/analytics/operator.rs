@@ -1,7 +1,9 @@
 //! Runs part of a plan in the columnar engine, or else row by row.
 
+use std::sync::Arc;
+
 use tarn_platform::fiber;
-use tarn_platform::memory::Reservation;
+use tarn_platform::memory::{Allowance, Reservation};
 use tarn_sql::expr::Slot;
 use tarn_sql::plan::Node;
 use tarn_sql::planner::{Executor, Planning};
@@ -48,7 +50,7 @@ impl<'p> Offloaded<'p> {
     /// Starts the engine and waits for its first rows. `None` if the row executor must do the work.
     fn start_engine(&mut self, cx: &Context, frame: &mut Frame<'p>) -> Result<Option<Box<dyn Results>>> {
         let Some(engine) = cx.session.node().analytics() else { return Ok(None) };
-        let Some(memory) = reserve_budget(cx) else { return Ok(None) };
+        let Some(memory) = reserve_budget(fiber::allowance(), cx.session.query_memory_bytes()) else { return Ok(None) };
         let is_rationed = memory.bytes() < cx.session.query_memory_bytes();
         let job = match prepare::job(self.input, self.slots, memory.bytes(), cx, frame) {
             Ok(Some(job)) => job,
@@ -77,12 +79,10 @@ impl<'p> Offloaded<'p> {
 }
 
 /// `None` if a quota leaves too little.
-fn reserve_budget(cx: &Context) -> Option<Reservation> {
-    let wanted_bytes = cx.session.query_memory_bytes();
-    let share_bytes =
-        fiber::allowance().and_then(|allowance| Some(allowance.spare_bytes().min(allowance.room()?.0 / ROOM_SHARE)));
-    let bytes = wanted_bytes.min(share_bytes.unwrap_or(usize::MAX));
-    (bytes >= wanted_bytes.min(MIN_JOB_BYTES)).then(|| Reservation::of(bytes).ok()).flatten()
+pub(crate) fn reserve_budget(allowance: Option<Arc<Allowance>>, wanted_bytes: usize) -> Option<Reservation> {
+    let share = |allowance: &Allowance| Some(allowance.spare_bytes().min(allowance.room()?.0 / ROOM_SHARE));
+    let bytes = wanted_bytes.min(allowance.as_deref().and_then(share).unwrap_or(usize::MAX));
+    (bytes >= wanted_bytes.min(MIN_JOB_BYTES)).then(|| Reservation::under(allowance, bytes).ok()).flatten()
 }
 
 /// The engine blames its budget, which under a quota the user cannot raise.

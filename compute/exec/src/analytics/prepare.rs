@@ -5,7 +5,7 @@ use tarn_sql::plan::{HashJoin, JoinSide, Node, Op, Scan, is_fixed};
 use tarn_sql::query::{Aggregate, Computed, Grouping, SortKey};
 use tarn_types::{Comparison, Result, Type, TypeCatalog, Value, oid};
 
-use super::{Job, Join, JoinInput, Rows, Step, Table, TableColumn, Work};
+use super::{Feed, Job, Join, JoinInput, Rows, Step, Table, TableColumn, Work};
 use crate::context::{Context, check};
 use crate::eval::{Frame, eval, subplan_set};
 use crate::spill::row_bytes;
@@ -22,19 +22,24 @@ pub(super) fn job<'p>(
     cx: &Context,
     frame: &mut Frame<'p>,
 ) -> Result<Option<Job>> {
-    let mut preparer = Preparer { cx, frame, tables: Vec::new(), room_bytes: Some(memory_bytes / FED_SHARE) };
+    let report = frame.meters.as_ref().map(|meters| meters.spread_report(root));
+    let room_bytes = Some(memory_bytes / FED_SHARE);
+    let mut preparer = Preparer { cx, frame, tables: Vec::new(), feeds: Vec::new(), room_bytes };
     let root = preparer.step(root)?;
     Ok(preparer.room_bytes.map(|_| Job {
         share: cx.transaction.database().share(),
+        database: cx.transaction.database().id(),
         root,
         outputs: outputs.to_vec(),
         tables: preparer.tables,
+        feeds: preparer.feeds,
         catalog: (*cx.catalog).clone(),
         formats: cx.session.formats(),
         transaction_timestamp: cx.session.transaction_timestamp(),
         memory_bytes,
         temp_dir: cx.session.node().temp_dir().to_owned(),
-        meter: cx.session.meter().clone(),
+        spreading: cx.session.spreading(),
+        report,
     }))
 }
 
@@ -42,6 +47,7 @@ struct Preparer<'a, 'p> {
     cx: &'a Context<'a>,
     frame: &'a mut Frame<'p>,
     tables: Vec<Table>,
+    feeds: Vec<Feed>,
     /// `None` once it has run out.
     room_bytes: Option<usize>,
 }
@@ -83,7 +89,11 @@ impl<'p> Preparer<'_, 'p> {
                 input: self.step(input)?,
             },
             Op::Append { inputs } => Work::Append(inputs.iter().map(|input| self.step(input)).collect::<Result<_>>()?),
-            Op::Feed { input, slots } => Work::Rows { slots: slots.clone(), rows: self.feed(input, slots)? },
+            Op::Feed { input, slots } => {
+                let rows = self.feed(input, slots)?;
+                self.feeds.push(Feed { slots: slots.clone(), rows });
+                Work::Feed(self.feeds.len() - 1)
+            }
             _ => unreachable!("the planner offloads only what the engine has"),
         };
         let meter = self.frame.meters.as_ref().map(|meters| meters.row_counter(node));

@@ -10,7 +10,7 @@ use tarn_sql::plan::{IndexPath, JoinOutput, Node, Op, Path, Plan, Probe, RowSlot
 use tarn_sql::query::{Command, SetOperator, SortKey};
 use tarn_types::{Result, quote_identifier};
 
-use crate::analytics::ScanReport;
+use crate::analytics::{ScanReport, SpreadReport};
 use crate::context::{Context, check_stack};
 use crate::operators::{Meters, Reading};
 
@@ -209,7 +209,10 @@ impl Describer<'_> {
             Op::Columnar { input, .. } => {
                 let was_declined = self.meters.is_some_and(|meters| meters.was_declined(input));
                 let engine = if was_declined { "row executor, as DataFusion declined" } else { "DataFusion" };
-                Step { details: vec![("Engine", engine.into())], ..plain("Columnar") }
+                let mut details = vec![("Engine", engine.into())];
+                details
+                    .extend(self.meters.iter().flat_map(|meters| spread_details(&meters.spread_report(input).lock())));
+                Step { details, ..plain("Columnar") }
             }
             Op::Feed { .. } => Step { details: vec![("Engine", "row executor".into())], ..plain("Rows") },
             Op::Scan(_) | Op::Filter { .. } | Op::Project { .. } | Op::Prune { .. } => {
@@ -316,6 +319,18 @@ fn scan_details(report: &ScanReport) -> [(&'static str, String); 5] {
         ("Column Cache", format!("hits={} misses={}", read(&report.cache_hits), read(&report.cache_misses))),
         ("Bucket Requests", read(&report.bucket_requests).to_string()),
     ]
+}
+
+fn spread_details(report: &SpreadReport) -> Vec<(&'static str, String)> {
+    let SpreadReport { nodes, broadcasts, shuffles, sent_bytes, retries } = report;
+    let scanned: Vec<_> = nodes.iter().map(|(address, rows)| format!("{address}={rows}")).collect();
+    let shared = [
+        ("Nodes", nodes.len().to_string()),
+        ("Rows Scanned", scanned.join(" ")),
+        ("Exchanges", format!("broadcasts={broadcasts} shuffles={shuffles} bytes={sent_bytes}")),
+    ];
+    let retried = (*retries > 0).then(|| ("Retries", retries.to_string()));
+    shared.into_iter().filter(|_| !nodes.is_empty()).chain(retried).collect()
 }
 
 fn conjunction(mut terms: Vec<String>) -> Option<String> {

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use tarn_sql::plan::Node;
 use tarn_types::Result;
 
 use super::{Boxed, Operator};
 use crate::Context;
-use crate::analytics::ScanReport;
+use crate::analytics::{ScanReport, SpreadReport};
 use crate::eval::Frame;
 
 #[derive(Clone, Copy, Default)]
@@ -30,6 +31,7 @@ struct Meter {
     reading: Rc<Cell<Reading>>,
     columnar_rows: Option<Arc<AtomicU64>>,
     scan: Option<Arc<ScanReport>>,
+    spread: Arc<Mutex<SpreadReport>>,
     was_declined: bool,
 }
 
@@ -55,6 +57,11 @@ impl Meters {
 
     pub fn scan_report(&self, node: &Node) -> Arc<ScanReport> {
         self.with(node, |meter| meter.scan.get_or_insert_default().clone())
+    }
+
+    /// For an input of the columnar engine.
+    pub fn spread_report(&self, node: &Node) -> Arc<Mutex<SpreadReport>> {
+        self.with(node, |meter| meter.spread.clone())
     }
 
     /// The row executor ran this input of the columnar engine.

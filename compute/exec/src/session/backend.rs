@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tarn_format::TenantId;
+use tarn_platform::control::Actor;
 use tarn_platform::fiber::Interrupt;
 use tarn_txn::Database;
 use tarn_types::{ArcStr, Oid};
@@ -19,6 +20,7 @@ pub struct Backend {
     pub interrupt: Arc<Interrupt>,
     /// The role that logged in.
     pub role: Oid,
+    pub(super) actor: Option<Actor>,
     /// The client's address, and ours.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
     /// It has no client, and stands in the way of neither logins nor `DROP DATABASE`.

@@ -93,7 +93,7 @@ impl Session {
             NodeEnum::ClosePortalStmt(close) => self.close_cursor(&close.portalname).map(|()| "CLOSE CURSOR")?,
             NodeEnum::NotifyStmt(notify) => self.notify(&notify.conditionname, &notify.payload).map(|()| "NOTIFY")?,
             NodeEnum::ListenStmt(listen) => {
-                self.refuse_on_replica("LISTEN")?;
+                self.refuse_if_confined("LISTEN")?;
                 self.change_subscription(Subscription::Listen(listen.conditionname.clone()));
                 "LISTEN"
             }

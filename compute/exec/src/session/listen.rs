@@ -110,7 +110,7 @@ impl Channels {
 
 impl Session {
     pub fn notify(&self, channel: &str, payload: &str) -> Result<()> {
-        self.refuse_on_replica("NOTIFY")?;
+        self.refuse_if_confined("NOTIFY")?;
         if channel.is_empty() {
             bail!(INVALID_PARAMETER_VALUE, "channel name cannot be empty");
         }

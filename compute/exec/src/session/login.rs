@@ -1,5 +1,6 @@
 //! The start and the end of a session.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tarn_format::TenantId;
-use tarn_platform::control::{Database, Role, Tenant};
+use tarn_platform::control::{Actor, Database, Role, Tenant};
 use tarn_platform::fiber::Interrupt;
 use tarn_txn::{Access, Attachment};
 use tarn_types::{Oid, Result, bail, datetime, err};
@@ -27,6 +28,8 @@ const MAX_SESSIONS: usize = 10_000;
 pub struct Login {
     pub tenant: TenantId,
     pub role: Oid,
+    /// Who the audit log names, if not the role.
+    pub actor: Option<Actor>,
     pub database: String,
     /// In the order in which they apply.
     pub settings: Vec<(String, String)>,
@@ -37,6 +40,9 @@ pub struct Login {
 }
 
 impl Login {
+    /// The role of somebody who may only look. No password or key logs in as it, and its transactions are all read-only.
+    pub const VIEWER: Oid = access::READ_ALL_DATA;
+
     /// Whether it has asked for a read replica.
     pub fn wants_replica(&self) -> Result<bool> {
         let asked = self.settings.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(REPLICA));
@@ -49,7 +55,7 @@ impl Session {
     /// Opens the database too, if this is its first session.
     pub fn open(node: Arc<Node>, login: Login, interrupt: Arc<Interrupt>, client: Rc<dyn Client>) -> Result<Rc<Self>> {
         let tenant = node.control().tenant(login.tenant);
-        let found = tenant.as_ref().and_then(|tenant| Some((tenant, tenant.roles.get(&login.role)?)));
+        let found = tenant.as_ref().and_then(|tenant| Some((tenant, role_of(tenant, &login)?)));
         let (tenant, role) = found.ok_or_else(|| err!(INVALID_AUTHORIZATION_SPECIFICATION, "the role was dropped"))?;
         if !role.login {
             bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" is not permitted to log in", role.name);
@@ -67,7 +73,7 @@ impl Session {
             );
         }
         let session = Self::enter(node, tenant, entry, &login, None, interrupt, client)?;
-        session.apply_login_settings(role, entry, &login.settings)?;
+        session.apply_login_settings(&role, entry, &login.settings)?;
         session.commit()?;
         Ok(session)
     }
@@ -93,15 +99,16 @@ impl Session {
             if others.len() >= MAX_SESSIONS {
                 bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
             }
-            if let Some(role) = tenant.roles.get(&login.role).filter(|_| former_pid.is_none()) {
+            if let Some(role) = role_of(tenant, login).filter(|_| former_pid.is_none()) {
                 let clients = others.values().filter(|other| other.tenant == login.tenant && !other.is_worker);
-                check_connection_limits(role, entry, clients)?;
+                check_connection_limits(&role, entry, clients)?;
                 super::quota::check_connections(&node, tenant, entry, others.values())?;
             }
             Ok(Backend {
                 pid,
                 interrupt,
                 role: login.role,
+                actor: login.actor.clone(),
                 addresses: login.addresses,
                 is_worker: false,
                 database: database.database.clone(),
@@ -170,6 +177,13 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.stop_listening();
         self.node.unregister(self.pid());
+    }
+}
+
+fn role_of<'a>(tenant: &'a Tenant, login: &Login) -> Option<Cow<'a, Role>> {
+    match login.role {
+        Login::VIEWER => Some(Cow::Owned(Role { oid: Login::VIEWER, login: true, ..Role::default() })),
+        oid => tenant.roles.get(&oid).map(Cow::Borrowed),
     }
 }
 

@@ -155,6 +155,10 @@ impl Session {
         self.settings.borrow().query_memory_bytes
     }
 
+    pub fn spreading(&self) -> crate::analytics::Spreading {
+        self.settings.borrow().spreading
+    }
+
     pub fn executor(&self) -> tarn_sql::planner::Executor {
         self.settings.borrow().executor
     }

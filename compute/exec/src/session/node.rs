@@ -119,11 +119,11 @@ impl Node {
         &*self.control
     }
 
-    pub(crate) fn analytics(&self) -> Option<&dyn Analytics> {
+    pub fn analytics(&self) -> Option<&dyn Analytics> {
         self.analytics.as_deref()
     }
 
-    pub(crate) fn temp_dir(&self) -> &std::path::Path {
+    pub fn temp_dir(&self) -> &std::path::Path {
         &self.temp_dir
     }
 

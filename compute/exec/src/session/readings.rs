@@ -23,9 +23,10 @@ pub struct DatabaseReading {
 }
 
 impl Node {
-    /// Those that are awake. It wakes nothing and asks the bucket nothing.
-    pub fn read_databases(&self) -> Vec<DatabaseReading> {
+    /// Those that are awake, of one tenant or of all. It wakes nothing and asks the bucket nothing.
+    pub fn read_databases(&self, tenant: Option<TenantId>) -> Vec<DatabaseReading> {
         let mut awake = self.open_databases();
+        awake.retain(|open| tenant.is_none_or(|tenant| open.database.share().tenant == tenant));
         awake.retain(|open| open.database.check_open().is_ok() && !open.database.is_asleep());
         // A database has one series, which is its primary's if that is here too.
         awake.retain(|open| !open.database.is_replica() || self.is_suspended(open.database.id()));

@@ -121,7 +121,7 @@ impl Session {
     /// The role that logged in, so that neither `SET ROLE` nor a routine's owner hides it from the audit log.
     pub fn actor(&self) -> Actor {
         let role = self.tenant().roles.get(&self.backend.role).map(|role| role.name.clone());
-        Actor::Role(role.unwrap_or_else(|| self.backend.role.to_string()))
+        self.backend.actor.clone().unwrap_or_else(|| Actor::Role(role.unwrap_or_else(|| self.backend.role.to_string())))
     }
 
     pub fn allocate_role_oid(&self) -> Result<Oid> {

@@ -80,10 +80,16 @@ impl Session {
         self.database.database.is_replica()
     }
 
-    /// For what a read-only transaction may do on the primary.
-    pub(crate) fn refuse_on_replica(&self, command: &str) -> Result<()> {
-        if self.is_on_replica() {
-            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {command} on a read replica");
+    /// Why the session can never write, if it cannot.
+    pub(super) fn confinement(&self) -> Option<&'static str> {
+        let is_viewer = self.backend.role == super::Login::VIEWER;
+        is_viewer.then_some("as a viewer").or(self.is_on_replica().then_some("on a read replica"))
+    }
+
+    /// For what other read-only transactions may do.
+    pub(crate) fn refuse_if_confined(&self, command: &str) -> Result<()> {
+        if let Some(reason) = self.confinement() {
+            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {command} {reason}");
         }
         Ok(())
     }
@@ -116,7 +122,7 @@ impl Session {
     fn begin(&self, mode: Option<Mode>) -> Open {
         let settings = self.settings.borrow().clone();
         let mut mode = mode.unwrap_or(settings.default_mode);
-        mode.is_read_only |= self.is_on_replica();
+        mode.is_read_only |= self.confinement().is_some();
         Open {
             transaction: self.attachment.begin(mode.isolation()),
             started_at: self.statement_timestamp(),

@@ -122,8 +122,8 @@ impl Session {
     pub(super) fn change_mode(&self, key: &str, value: &str) -> Result<()> {
         let (before, has_savepoints) = self.with_open(|open| (open.mode, !open.savepoints.is_empty()));
         let (transaction, after) = (self.transaction(), before.with(key, value));
-        if self.is_on_replica() && !after.is_read_only {
-            bail!(FEATURE_NOT_SUPPORTED, "cannot set transaction read-write mode on a read replica");
+        if let Some(reason) = self.confinement().filter(|_| !after.is_read_only) {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot set transaction read-write mode {reason}");
         }
         let restricted = match key {
             "transaction_isolation" if after != before => Some("the transaction's isolation level"),

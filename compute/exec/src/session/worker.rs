@@ -137,6 +137,7 @@ impl Place {
                 interrupt,
                 role: BOOTSTRAP_ROLE,
                 addresses: None,
+                actor: None,
                 is_worker: true,
                 database: database.database.clone(),
                 tenant: self.tenant,

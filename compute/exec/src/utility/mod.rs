@@ -70,7 +70,7 @@ pub fn run(session: &Session, statement: &NodeEnum, _sql: &str, parameters: &[(O
         bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} in a read-only transaction");
     }
     if !matches!(statement, N::LockStmt(_)) {
-        session.refuse_on_replica(&tag)?;
+        session.refuse_if_confined(&tag)?;
     }
     let mut ddl = Ddl::new(session)?;
     let rows = match statement {

@@ -1,17 +1,14 @@
-//! The credentials of a request: a role's password, or an API key.
+//! The credentials of a request: a role's password, an API key, or a pass from control.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
-use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use tarn_exec::session::Login;
 use tarn_format::TenantId;
-use tarn_http::{ApiError, Describe, MAX_NAME_BYTES, Operation, Peer, authorization};
-use tarn_platform::control::{ApiKey, FIRST_ROLE_OID, KeyScope};
+use tarn_http::{ApiError, Describe, MAX_NAME_BYTES, Operation, Pass, Peer, authorization, basic_credentials};
+use tarn_platform::control::{Actor, ApiKey, FIRST_ROLE_OID, KeyScope};
 use tarn_types::{Oid, Result, bail, err};
 
 use super::sql_error;
@@ -34,6 +31,8 @@ pub(super) struct Identity {
     role: Oid,
     /// The id of the API key, if it came with one.
     key: Option<String>,
+    /// Who its pass names, if it came with one.
+    actor: Option<Actor>,
 }
 
 impl Caller {
@@ -41,7 +40,14 @@ impl Caller {
         let account = Account::find(shared, user);
         let is_proven = account.has_password(shared, password).await;
         let (tenant, role) = account.admit(shared, addresses(parts).0.ip(), is_proven).await?;
-        Ok(Self { identity: Identity { tenant, role, key: None }, only_database: None, addresses: addresses(parts) })
+        let identity = Identity { tenant, role, key: None, actor: None };
+        Ok(Self { identity, only_database: None, addresses: addresses(parts) })
+    }
+
+    fn with_pass(parts: &Parts, Pass { tenant, actor, may_write }: Pass) -> Self {
+        let role = if may_write { FIRST_ROLE_OID } else { Login::VIEWER };
+        let identity = Identity { tenant, role, key: None, actor: Some(actor) };
+        Self { identity, only_database: None, addresses: addresses(parts) }
     }
 
     pub fn with_key(shared: &Shared, parts: &Parts, token: &str) -> Result<Self> {
@@ -57,7 +63,7 @@ impl Caller {
         let dropped = || err!(INVALID_AUTHORIZATION_SPECIFICATION, "the API key's database was dropped");
         let only_database = database.map(|oid| tenant.databases.get(&oid).ok_or_else(dropped)).transpose()?;
         Ok(Self {
-            identity: Identity { tenant: tenant.id, role, key: Some(key.id) },
+            identity: Identity { tenant: tenant.id, role, key: Some(key.id), actor: None },
             only_database: only_database.map(|database| database.name.clone()),
             addresses: addresses(parts),
         })
@@ -74,17 +80,13 @@ impl Caller {
         Ok(Login {
             tenant: self.identity.tenant,
             role: self.identity.role,
+            actor: self.identity.actor.clone(),
             database,
             settings: Vec::new(),
             addresses: Some(self.addresses),
             cancel_key: rand::random::<[u8; 32]>().to_vec(),
         })
     }
-}
-
-pub(super) fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
-    let pair = String::from_utf8(BASE64.decode(authorization(headers, "Basic")?).ok()?).ok()?;
-    pair.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
 }
 
 fn addresses(parts: &Parts) -> (SocketAddr, SocketAddr) {
@@ -95,6 +97,9 @@ impl FromRequestParts<Arc<Shared>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, ApiError> {
+        if let Some(pass) = parts.extensions.get::<Peer>().and_then(|peer| peer.pass.clone()) {
+            return Ok(Self::with_pass(parts, pass));
+        }
         if let Some(token) = authorization(&parts.headers, "Bearer") {
             return Self::with_key(shared, parts, token).map_err(sql_error);
         }

@@ -9,11 +9,11 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tarn_http::{ApiError, authorization};
+use tarn_http::{ApiError, Peer, authorization, basic_credentials};
 use tarn_platform::control::{ApiKey, Tenant};
 use tarn_types::err;
 
-use super::{MAX_BODY_BYTES, State, caller, neon, sql_error};
+use super::{MAX_BODY_BYTES, State, neon, sql_error};
 use crate::Shared;
 use crate::account::split_user;
 use crate::placement::{Place, moving};
@@ -80,12 +80,15 @@ async fn continues_transaction(request: Request) -> Result<(Request, bool), ApiE
 /// A password is not checked yet. The owner does that.
 fn tenant(shared: &Shared, request: &Request) -> Option<Arc<Tenant>> {
     let (control, headers) = (shared.node.control(), request.headers());
+    if let Some(pass) = request.extensions().get::<Peer>().and_then(|peer| peer.pass.as_ref()) {
+        return control.tenant(pass.tenant);
+    }
     if let Some(token) = authorization(headers, "Bearer") {
         return ApiKey::find(control, token, shared.node.clock().wall_us()).map(|(tenant, _)| tenant);
     }
     let user = match request.uri().path() {
         "/sql" => neon::user(headers)?,
-        _ => caller::basic_credentials(headers)?.0,
+        _ => basic_credentials(headers)?.0,
     };
     control.tenant_named(split_user(&user).1)
 }

@@ -4,8 +4,10 @@
 //! session like any other, which lasts for the request or for one transaction that spans requests.
 
 mod caller;
+mod collector;
 mod format;
 mod forward;
+mod import;
 mod neon;
 mod query;
 mod statement;
@@ -21,6 +23,7 @@ use axum::middleware;
 use tarn_http::{Api, ApiError};
 use tarn_types::Error;
 
+pub(crate) use self::import::Imports;
 pub(crate) use self::transactions::Transactions;
 use self::visit::Failure;
 use crate::{Server, Shared};
@@ -43,7 +46,8 @@ pub fn routes_answered_by<T: 'static>(handler: impl Handler<T, ()>) -> Api {
 
 fn api() -> Api<Arc<Shared>> {
     Api::default()
-        .route("POST /v1/query", "Run a statement, or a batch of them", query::run)
+        .route("POST /v1/query", "Run a statement, a batch of them, or a script", query::run)
+        .route("POST /v1/import", "Load a CSV, JSON Lines or Parquet file into a table", import::run)
         .route("POST /v1/transactions", "Begin a transaction that spans requests", transactions::begin)
         .route("POST /v1/transactions/{id}/commit", "Commit a transaction", transactions::commit)
         .route("DELETE /v1/transactions/{id}", "Roll back a transaction", transactions::roll_back)

@@ -68,6 +68,7 @@ pub(super) async fn run(
             begin: is_batch.then_some(begin),
             statements: statements.collect::<Result<_>>()?,
             is_batch,
+            script: None,
             format: Some(Box::new(format)),
             end: is_batch.then_some(End::Commit),
         };

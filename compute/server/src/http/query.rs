@@ -12,12 +12,12 @@ use tarn_http::{ApiError, Body, Describe, Operation};
 
 use super::caller::Caller;
 use super::format::{Arrow, Csv, Format, Json};
-use super::statement::Statement;
+use super::statement::{Statement, check_text};
 use super::transactions::{Isolation, begin_command};
 use super::visit::{Answer, End, Work};
 use super::{MAX_BODY_BYTES, State, sql_error};
 
-/// Either `sql` or `statements`.
+/// One of `sql`, `statements` and `script`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Query {
@@ -28,6 +28,8 @@ pub(super) struct Query {
     params: Option<Vec<Box<RawValue>>>,
     /// A batch, which runs in one transaction.
     statements: Option<Vec<BatchStatement>>,
+    /// Any number of statements, run as one request of psql would be. Its results and notices come as `ndjson`.
+    script: Option<String>,
     /// The default is `postgres`, or the API key's database.
     database: Option<String>,
     /// The id of a transaction to run in.
@@ -37,6 +39,9 @@ pub(super) struct Query {
     /// For a batch's own transaction.
     read_only: Option<bool>,
     format: Option<ResultFormat>,
+    /// In `json` and `ndjson`, gives every value as PostgreSQL's text.
+    #[serde(default)]
+    as_text: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -67,10 +72,10 @@ impl ResultFormat {
         }
     }
 
-    fn writer(self) -> Box<dyn Format> {
+    fn writer(self, as_text: bool) -> Box<dyn Format> {
         match self {
-            Self::Json => Box::new(Json::document()),
-            Self::Ndjson => Box::new(Json::lines()),
+            Self::Json => Box::new(Json::document().with_text(as_text)),
+            Self::Ndjson => Box::new(Json::lines().with_text(as_text)),
             Self::Csv => Box::<Csv>::default(),
             Self::Arrow => Box::<Arrow>::default(),
         }
@@ -82,16 +87,23 @@ pub(super) async fn run(
     shared: State,
     Body(query): Body<Query, MAX_BODY_BYTES>,
 ) -> Result<Rows, ApiError> {
-    let (format, is_batch) = (query.format.unwrap_or(ResultFormat::Json), query.statements.is_some());
-    let statements = match (query.sql, query.params, query.statements) {
-        (Some(sql), params, None) => vec![BatchStatement { sql, params }],
-        (None, None, Some(statements)) if format == ResultFormat::Json => statements,
-        (None, None, Some(_)) => return Err(ApiError::invalid("the results of a batch come only as json")),
-        _ => return Err(ApiError::invalid("a query has either sql, with any params, or statements")),
+    let (script, is_batch) = (query.script, query.statements.is_some());
+    let format = query.format.unwrap_or(if script.is_some() { ResultFormat::Ndjson } else { ResultFormat::Json });
+    let statements = match (query.sql, query.params, query.statements, &script) {
+        (Some(sql), params, None, None) => vec![BatchStatement { sql, params }],
+        (None, None, Some(statements), None) if format == ResultFormat::Json => statements,
+        (None, None, Some(_), None) => return Err(ApiError::invalid("the results of a batch come only as json")),
+        (None, None, None, Some(_)) if format == ResultFormat::Ndjson => Vec::new(),
+        (None, None, None, Some(_)) => return Err(ApiError::invalid("the results of a script come only as ndjson")),
+        _ => return Err(ApiError::invalid("a query has either sql, with any params, or statements, or a script")),
     };
+    if query.as_text && matches!(format, ResultFormat::Csv | ResultFormat::Arrow) {
+        return Err(ApiError::invalid("as_text is for json and ndjson"));
+    }
+    script.as_deref().map(check_text).transpose().map_err(sql_error)?;
     let statements = statements.into_iter().map(|each| Statement::new(each.sql, &each.params.unwrap_or_default()));
     let statements = statements.collect::<Result<_, _>>().map_err(sql_error)?;
-    let mut work = Work { statements, is_batch, format: Some(format.writer()), ..Work::default() };
+    let mut work = Work { statements, is_batch, script, format: Some(format.writer(query.as_text)), ..Work::default() };
     if is_batch && query.transaction.is_none() {
         (work.begin, work.end) = (Some(begin_command(query.isolation, query.read_only)), Some(End::Commit));
     } else if query.isolation.is_some() || query.read_only.is_some() {

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use tarn_exec::Context;
-use tarn_exec::session::{Binding, Session};
+use tarn_exec::session::{Binding, ResultColumn, Session};
 use tarn_types::{Result, TypeCatalog, bail, format_type, oid};
 
 use super::format::Column;
@@ -25,9 +25,7 @@ struct Parameter {
 
 impl Statement {
     pub fn new(sql: String, parameters: &[Box<RawValue>]) -> Result<Self> {
-        if sql.contains('\0') {
-            bail!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x00");
-        }
+        check_text(&sql)?;
         if parameters.len() > MAX_PARAMETERS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a statement has at most {MAX_PARAMETERS} parameters");
         }
@@ -65,11 +63,21 @@ impl Statement {
         })?;
         let mut columns = Vec::new();
         session.describe_portal("", |rows| columns.extend(rows.iter().flat_map(|(columns, _)| *columns).cloned()))?;
-        let named = |result: tarn_exec::session::ResultColumn| {
-            Ok(Column { type_name: format_type(result.ty, &Context::new(session)?), result })
-        };
-        columns.into_iter().map(named).collect()
+        with_type_names(columns, session)
     }
+}
+
+pub(super) fn check_text(sql: &str) -> Result<()> {
+    if sql.contains('\0') {
+        bail!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x00");
+    }
+    Ok(())
+}
+
+pub(super) fn with_type_names(columns: Vec<ResultColumn>, session: &Session) -> Result<Vec<Column>> {
+    let named =
+        |result: ResultColumn| Ok(Column { type_name: format_type(result.ty, &Context::new(session)?), result });
+    columns.into_iter().map(named).collect()
 }
 
 /// A string's contents, `None` for null, and anything else as it was written.

@@ -3,29 +3,22 @@
 //! A request's last bytes are sent only after its commit, and after its session has closed if it is going to. Whoever
 //! drops the [`Answer`] before then ends the session, which stops the statement and rolls back.
 
-use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarn_exec::session::{Client, CopyDirection, Login, ResultColumn, RowLayout, Session, Severity, TransactionStatus};
-use tarn_platform::fiber::{self, Interrupt, Interrupted};
-use tarn_platform::memory::Reservation;
-use tarn_txn::Notification;
-use tarn_types::{Env, Error, Result, Value, bail, err};
+use tarn_exec::session::{Login, Session, TransactionStatus};
+use tarn_platform::fiber::{self, Interrupt};
+use tarn_types::{Error, Result, err};
 use tokio::sync::{mpsc, oneshot};
 
+use super::collector::Collector;
 use super::format::Format;
 use super::statement::Statement;
 use crate::Shared;
 use crate::metrics::CoreMetrics;
 use crate::pgwire::internal_error;
-
-/// A streamed result leaves in pieces of this size, and waits this long for the client to take one.
-const CHUNK_BYTES: usize = 64 << 10;
-const CHUNK_TIME: Duration = Duration::from_secs(60);
-const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 /// What one request does.
 #[derive(Default)]
@@ -35,7 +28,8 @@ pub(super) struct Work {
     pub statements: Vec<Statement>,
     /// The results go in `{"results": […]}`.
     pub is_batch: bool,
-    /// There is one if there are statements.
+    pub script: Option<String>,
+    /// There is one if there are statements or a script.
     pub format: Option<Box<dyn Format>>,
     pub end: Option<End>,
 }
@@ -173,7 +167,7 @@ async fn on_fiber<T: 'static>(
 
 /// One request's turn in the session.
 struct Visit<'a> {
-    session: &'a Session,
+    session: &'a Rc<Session>,
     client: &'a Collector,
     metrics: &'a CoreMetrics,
     /// The session may be left in a transaction.
@@ -184,15 +178,14 @@ impl Visit<'_> {
     /// Also says whether a transaction is open.
     fn run(&self, mut work: Work, chunks: mpsc::Sender<Vec<u8>>) -> (Result<Vec<u8>, Failure>, bool) {
         self.session.wake();
-        let output = |format| Output { format, bytes: Vec::new(), memory: Reservation::default(), chunks };
-        self.client.output.replace(work.format.take().map(output));
+        self.client.open(work.format.take(), chunks, work.script.is_some().then_some(self.session));
         let outcome = fiber::catch(|| self.perform(&work)).unwrap_or_else(|panic| Err(internal_error(panic).into()));
         if let Err(Failure { error, .. }) = &outcome {
             self.metrics.errors.add(1);
             self.session.log_failure(error);
             self.session.abort();
         }
-        let bytes = self.client.output.take().map(|output| output.bytes).unwrap_or_default();
+        let bytes = self.client.close();
         let is_in_transaction = self.session.become_idle() != TransactionStatus::Idle;
         if outcome.is_ok() && is_in_transaction && !self.may_stay {
             let error = err!(INVALID_TRANSACTION_STATE, "the request left a transaction open, so it was rolled back");
@@ -203,6 +196,11 @@ impl Visit<'_> {
 
     fn perform(&self, work: &Work) -> Result<(), Failure> {
         work.begin.iter().try_for_each(|begin| self.session.simple_query(begin))?;
+        if let Some(script) = &work.script {
+            self.metrics.queries.add(1);
+            self.session.simple_query(script)?;
+            return Ok(self.client.check()?);
+        }
         let punctuate = |text: &str| {
             if work.is_batch {
                 self.client.write(|output| output.bytes.extend(text.bytes()));
@@ -235,81 +233,4 @@ impl Visit<'_> {
         self.client.write(|output| output.format.end(&tag, rows, &mut output.bytes).and(output.check_size()))?;
         self.session.sync()
     }
-}
-
-/// The session's client. Notices and notifications have nowhere to go.
-#[derive(Default)]
-struct Collector {
-    output: RefCell<Option<Output>>,
-    rows_sent: Cell<u64>,
-    /// The last command's tag and count of rows.
-    completion: Cell<(String, Option<u64>)>,
-}
-
-struct Output {
-    format: Box<dyn Format>,
-    bytes: Vec<u8>,
-    memory: Reservation,
-    chunks: mpsc::Sender<Vec<u8>>,
-}
-
-impl Collector {
-    fn write<T>(&self, write: impl FnOnce(&mut Output) -> T) -> T {
-        write(self.output.borrow_mut().as_mut().expect("work with statements has a format"))
-    }
-}
-
-impl Output {
-    fn check_size(&mut self) -> Result<()> {
-        if self.bytes.len() > MAX_BUFFERED_BYTES && !self.format.is_streamed() {
-            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "the result is larger than {} MiB", MAX_BUFFERED_BYTES >> 20)
-                .hint("POST /v1/query streams results of any size as ndjson, csv or arrow."));
-        }
-        Ok(self.memory.grow(self.bytes.len().saturating_sub(self.memory.bytes())).map_err(tarn_txn::Error::from)?)
-    }
-
-    fn flush_if_full(&mut self) -> Result<()> {
-        if self.bytes.len() < CHUNK_BYTES || !self.format.is_streamed() {
-            return self.check_size();
-        }
-        let sent = fiber::wait_interruptibly(self.chunks.send_timeout(std::mem::take(&mut self.bytes), CHUNK_TIME));
-        Ok(sent.and_then(|sent| sent.map_err(|_| Interrupted::ClientLost)).map_err(tarn_txn::Error::from)?)
-    }
-}
-
-impl Client for Collector {
-    fn columns(&self, _: &[ResultColumn], _: &RowLayout) {}
-
-    fn row(&self, values: &[Value], _: &RowLayout, env: &dyn Env) -> Result<()> {
-        self.rows_sent.set(self.rows_sent.get() + 1);
-        self.write(|output| output.format.row(values, env, &mut output.bytes).and_then(|()| output.flush_if_full()))
-    }
-
-    fn complete(&self, tag: &str, rows: Option<u64>) {
-        self.completion.set((tag.to_owned(), rows));
-    }
-
-    fn empty_query(&self) {
-        self.complete("", None);
-    }
-
-    fn notice(&self, _: Severity, _: &Error) {}
-
-    fn parameter_status(&self, _: &str, _: &str) {}
-
-    fn notification(&self, _: &Notification) {}
-
-    fn start_copy(&self, _: CopyDirection, _: bool, _: usize) -> Result<()> {
-        bail!(FEATURE_NOT_SUPPORTED, "COPY is not supported over HTTP")
-    }
-
-    fn read_copy_data(&self, _: &mut Vec<u8>) -> Result<bool> {
-        unreachable!("no COPY starts")
-    }
-
-    fn write_copy_data(&self, _: &[u8]) -> Result<()> {
-        unreachable!("no COPY starts")
-    }
-
-    fn end_copy_out(&self) {}
 }

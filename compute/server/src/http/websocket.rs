@@ -39,7 +39,7 @@ pub(super) async fn open(
     Ok(Switched(upgrade.on_upgrade(async move |socket| {
         let ((near, far), interrupt) = (tokio::io::duplex(PIPE_BYTES), Arc::<Interrupt>::default());
         let (tunnel, flag) = (Socket::Tunnel(far, Box::new(peer.addresses)), interrupt.clone());
-        shared.on_a_core(async |shared, core| pgwire::serve_socket(tunnel, flag, shared, core).await);
+        shared.on_a_core(async |shared, core| pgwire::serve_socket(tunnel, None, flag, shared, core).await);
         relay(socket, near).await;
         interrupt.lose_client();
         drop(peer);

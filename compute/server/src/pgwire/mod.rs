@@ -63,12 +63,19 @@ struct Entry {
 
 pub(crate) async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>, core: usize) {
     let Ok(socket) = Socket::new(socket) else { return };
-    serve_socket(socket, Arc::default(), shared, core).await;
+    serve_socket(socket, None, Arc::default(), shared, core).await;
 }
 
-pub(crate) async fn serve_socket(socket: Socket, interrupt: Arc<Interrupt>, shared: Arc<Shared>, core: usize) {
+/// If a login is `granted`, the client gets that one, and is asked for no password.
+pub(crate) async fn serve_socket(
+    socket: Socket,
+    granted: Option<Login>,
+    interrupt: Arc<Interrupt>,
+    shared: Arc<Shared>,
+    core: usize,
+) {
     let (mut runner, wire) = (Runner::new(&socket, interrupt), Rc::new(Wire::new(socket, shared.clone(), core)));
-    let ending = match log_in(&wire, &shared).await {
+    let ending = match log_in(&wire, &shared, granted).await {
         Ok(Some((login, venue))) => follow_tenant(login, venue, &wire, &shared, &mut runner).await,
         Ok(None) => Ok(()),
         Err(refusal) => Err(count_refusal(&wire, refusal)),
@@ -89,9 +96,9 @@ async fn serve_forwarded(socket: Socket, entry: Entry, shared: Arc<Shared>, core
 }
 
 /// `None` if the client came only to cancel a statement, or left.
-async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>) -> Result<Option<(Login, Venue)>> {
+async fn log_in(wire: &Rc<Wire>, shared: &Arc<Shared>, granted: Option<Login>) -> Result<Option<(Login, Venue)>> {
     let entering = async {
-        let handshake = tokio::time::timeout(LOGIN_TIME, startup::handshake(wire, shared)).await;
+        let handshake = tokio::time::timeout(LOGIN_TIME, startup::handshake(wire, shared, granted)).await;
         let login = handshake.map_err(|_| err!(QUERY_CANCELED, "canceling authentication due to timeout"))??;
         let Some(login) = login else { return Ok(None) };
         forward::find_venue(shared, &login, &[]).await.map(|venue| Some((login, venue)))

@@ -26,7 +26,7 @@ const ASK_FOR_PASSWORD: u32 = 3;
 const MAX_NAME_BYTES: usize = 63;
 
 /// `None` if the client came only to cancel a statement, or left without a word.
-pub async fn handshake(wire: &Wire, shared: &Shared) -> Result<Option<Login>> {
+pub async fn handshake(wire: &Wire, shared: &Shared, granted: Option<Login>) -> Result<Option<Login>> {
     let mut tls = None;
     if !wire.is_tunnel() {
         match first_byte(wire).await {
@@ -55,6 +55,11 @@ pub async fn handshake(wire: &Wire, shared: &Shared) -> Result<Option<Login>> {
                 if agrees {
                     tls = Some(encrypt(wire, shared.tls.as_ref(), false).await?);
                 }
+            }
+            VERSION_3_0 if granted.is_some() => {
+                wire.is_authenticated.set(true);
+                wire.output().authentication(0, &[]);
+                return Ok(granted);
             }
             version if version >> 16 == 3 => return log_in(wire, shared, version, fields, tls).await.map(Some),
             version => {
@@ -134,6 +139,7 @@ async fn log_in(wire: &Wire, shared: &Shared, version: u32, fields: Fields<'_>, 
     Ok(Login {
         tenant,
         role,
+        actor: None,
         database: truncate(if startup.database.is_empty() { account.role_name } else { startup.database }).to_owned(),
         settings: startup.settings,
         addresses,

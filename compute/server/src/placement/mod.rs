@@ -3,6 +3,7 @@
 //! The holder of its seat does. A vacant seat goes to a node of the tenant's pool, and a node that holds a seat which
 //! it should not, because it drains or the tenant has changed pools, passes it on once there is a node to take it.
 
+mod fleet;
 mod handover;
 mod load;
 mod residence;
@@ -20,6 +21,7 @@ use tarn_platform::compute::Host;
 use tarn_rpc::Router;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
 
 use self::handover::Terms;
 use self::residence::Residence;
@@ -35,6 +37,8 @@ pub struct Membership {
 pub(crate) struct Peers {
     pub cluster: Arc<Cluster>,
     pub forwarder: Forwarder,
+    /// Shares of other nodes' queries.
+    pub berths: TaskTracker,
     pool: String,
     duty: watch::Sender<Duty>,
     residences: Mutex<HashMap<TenantId, Arc<Residence>>>,
@@ -50,7 +54,8 @@ pub(crate) enum Place {
 impl Peers {
     pub fn new(Membership { cluster, pool }: Membership) -> Self {
         let (forwarder, duty, runtime) = (Forwarder::new(cluster.clone()), watch::Sender::default(), Handle::current());
-        Self { cluster, forwarder, pool, duty, residences: Mutex::default(), sample: Mutex::default(), runtime }
+        let (berths, residences, sample) = Default::default();
+        Self { cluster, forwarder, berths, pool, duty, residences, sample, runtime }
     }
 
     /// Whether the log lists this node in the pool, if it should, and in none if it should not.
@@ -78,6 +83,7 @@ pub(crate) fn start(shared: &Arc<Shared>) {
 }
 
 pub(crate) fn add_routes(shared: &Arc<Shared>, router: &mut Router) {
+    shared.node.analytics().iter().for_each(|engine| engine.join(shared.clone(), router));
     router.on(DRAIN, shared, async |shared: Arc<Shared>, ()| shared.peers().step_down(Duty::Draining));
     router.on(MOVE, shared, async |shared: Arc<Shared>, (tenant, heir, patience)| {
         let Ok(Place::Here(_)) = shared.locate(tenant).await else { return None };

@@ -165,6 +165,16 @@ impl Catalog {
         self.version
     }
 
+    pub fn user_types(&self) -> Vec<Arc<TypeInfo>> {
+        self.types.values().cloned().collect()
+    }
+
+    /// All that computing values needs of a catalog in another process. `origin` differs wherever the types may.
+    pub fn of_types(types: Vec<Arc<TypeInfo>>, origin: u64) -> Self {
+        let types = types.into_iter().map(|info| (info.oid, info)).collect();
+        Self { version: origin | 1 << 63, types, ..Self::default() }
+    }
+
     /// Adds or replaces an object, or with `None` removes it.
     pub fn set(&mut self, oid: Oid, object: Option<Object>) {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);

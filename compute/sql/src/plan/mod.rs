@@ -15,6 +15,7 @@ use std::sync::Arc;
 use arcstr::ArcStr;
 pub use modify::*;
 pub use prune::{KeyTest, WantedKeys, bound_order};
+use serde::{Deserialize, Serialize};
 pub use slots::SlotSet;
 use tarn_types::Oid;
 
@@ -315,7 +316,7 @@ pub struct HashJoin {
     pub depends_on: Vec<Slot>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JoinOutput {
     Pairs,
     /// Each probe row that has a match, once.

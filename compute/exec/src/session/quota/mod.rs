@@ -129,6 +129,13 @@ impl Limits {
     }
 }
 
+impl Node {
+    /// The budget for this node's share of a job that another node leads. `None` if a quota leaves too little.
+    pub fn reserve_budget(&self, tenant: &Tenant, wanted_bytes: usize) -> Option<Reservation> {
+        crate::analytics::reserve_budget(Limits::find(self, tenant, None).map(|limits| limits.allowance), wanted_bytes)
+    }
+}
+
 /// `others` are the node's sessions. A superuser is refused too.
 pub(super) fn check_connections<'a>(
     node: &Node,

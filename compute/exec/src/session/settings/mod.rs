@@ -41,6 +41,7 @@ pub struct Settings {
     pub idle_session_timeout_ms: u64,
     pub work_mem_bytes: usize,
     pub query_memory_bytes: usize,
+    pub spreading: crate::analytics::Spreading,
     pub executor: Executor,
     pub least_severity_sent: Severity,
     pub default_mode: Mode,
@@ -225,6 +226,8 @@ impl Settings {
             "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout_ms = number(),
             "idle_session_timeout" => self.idle_session_timeout_ms = number(),
             "tarn.query_memory" => self.query_memory_bytes = number() as usize * 1024,
+            "tarn.query_nodes" => self.spreading.max_nodes = number() as usize,
+            "tarn.spread_min_rows" => self.spreading.min_rows = number(),
             "tarn.executor" => {
                 self.executor = match value.as_str() {
                     "row" => Executor::Row,

@@ -46,6 +46,8 @@ pub const EFFECTIVE: &[Definition] = &[
     flag("is_superuser", "off").access(Internal).reported(),
     choice("tarn.executor", "auto", &["auto", "row", "columnar"]),
     integer("tarn.query_memory", "2097152", 1024, MAX).unit("kB"),
+    integer("tarn.query_nodes", "8", 1, 64),
+    integer("tarn.spread_min_rows", "500000", 0, MAX),
 ];
 
 /// Settings of which Tarn implements only the default. Any other value is refused.

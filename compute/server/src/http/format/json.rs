@@ -15,17 +15,23 @@ const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 pub(in crate::http) struct Json {
     is_lines: bool,
+    is_text: bool,
     columns: Vec<Column>,
     has_rows: bool,
 }
 
 impl Json {
     pub fn document() -> Self {
-        Self { is_lines: false, columns: Vec::new(), has_rows: false }
+        Self { is_lines: false, is_text: false, columns: Vec::new(), has_rows: false }
     }
 
     pub fn lines() -> Self {
         Self { is_lines: true, ..Self::document() }
+    }
+
+    /// If so, every value but NULL is written as PostgreSQL's text.
+    pub fn with_text(self, is_text: bool) -> Self {
+        Self { is_text, ..self }
     }
 }
 
@@ -46,7 +52,10 @@ impl Format for Json {
     fn row(&mut self, values: &[Value], env: &dyn Env, out: &mut Vec<u8>) -> Result<()> {
         out.extend(if std::mem::replace(&mut self.has_rows, true) && !self.is_lines { ",[" } else { "[" }.bytes());
         let cells = values.iter().zip(&self.columns);
-        separated(cells, out, |(value, column), out| write_value(value, column.result.ty.oid, env, out));
+        separated(cells, out, |(value, column), out| match self.is_text && !matches!(value, Value::Null) {
+            true => write(&output_string(value, column.result.ty.oid, env), out),
+            false => write_value(value, column.result.ty.oid, env, out),
+        });
         out.extend(if self.is_lines { "]\n" } else { "]" }.bytes());
         Ok(())
     }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
-use tarn_types::{Result, err};
 
 const FREE_FAILURES: u32 = 10;
 const TURN: Duration = Duration::from_millis(500);
@@ -17,26 +16,27 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const REMEMBERED_PAIRS: usize = 50_000;
 
 /// For each pair, when its failures will all have been forgiven, on the monotonic clock.
-pub(crate) struct Throttle(Mutex<Cache<(IpAddr, String), Duration>>);
+pub struct Throttle(Mutex<Cache<(IpAddr, String), Duration>>);
 
-impl Throttle {
-    pub fn new() -> Self {
+impl Default for Throttle {
+    fn default() -> Self {
         Self(Mutex::new(Cache::new(REMEMBERED_PAIRS)))
     }
+}
 
-    /// How long the verdict on a login must be held back.
-    pub fn delay(&self, address: IpAddr, user: String, is_proven: bool, now: Duration) -> Result<Duration> {
+impl Throttle {
+    /// How long the verdict on a login must be held back. `None` if it must not be given at all.
+    pub fn delay(&self, address: IpAddr, user: String, is_proven: bool, now: Duration) -> Option<Duration> {
         let (pair, mut pairs) = ((network(address), user), self.0.lock());
         let forgiven_at = pairs.get(&pair).map_or(now, |time| now.max(*time));
         let wait = (forgiven_at - now).saturating_sub(TURN * FREE_FAILURES);
         if wait > LONGEST_WAIT {
-            return Err(err!(CONFIGURATION_LIMIT_EXCEEDED, "too many failed logins for this user from this address")
-                .hint("Try again in a few seconds."));
+            return None;
         }
         if !is_proven {
             pairs.insert(pair, forgiven_at + TURN);
         }
-        Ok(wait)
+        Some(wait)
     }
 }
 
@@ -54,9 +54,9 @@ mod tests {
 
     #[test]
     fn failures_delay_and_then_stop_the_verdicts_of_their_own_pair_alone() {
-        let throttle = Throttle::new();
+        let throttle = Throttle::default();
         let delay = |address: &str, user: &str, is_proven, seconds| {
-            throttle.delay(address.parse().unwrap(), user.to_owned(), is_proven, Duration::from_secs(seconds)).ok()
+            throttle.delay(address.parse().unwrap(), user.to_owned(), is_proven, Duration::from_secs(seconds))
         };
         assert!((0..1000).all(|_| delay("fd00::1", "ann", true, 0) == Some(Duration::ZERO)));
         let waits: Vec<_> = (0..1000).filter_map(|n| delay(&format!("fd00::{n}"), "ann", false, 0)).collect();
