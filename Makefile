@@ -3,16 +3,20 @@
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tarn
 export CARGO_TARGET_DIR ?= $(CACHE)/target
-# The tests run bin/minio, etcd, kube-apiserver and PostgreSQL 18's programs from here.
+# The tests run bin/minio, etcd, kube-apiserver, tofu and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
-.PHONY: run build test bench bench-pgbench bench-tpch bench-serverless lint build-tools test-tools
+.PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster lint
+.PHONY: build-tools test-tools bench-tools
 
 run: build
 	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
 
 build: build-tools
 	cargo build --locked --release --workspace --bins
+
+install-provider: build
+	@tools/install-provider "$(CARGO_TARGET_DIR)/release/terraform-provider-tarn"
 
 test: build-tools test-tools
 	cargo test --locked --workspace --no-fail-fast
@@ -24,33 +28,40 @@ bench:
 	@$(MAKE) --no-print-directory bench-tpch
 	@echo
 	@$(MAKE) --no-print-directory bench-serverless
+	@echo
+	@$(MAKE) --no-print-directory bench-cluster
 
 bench-pgbench: build test-tools
 	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
 
-bench-tpch: build test-tools
-	@tools/install-python-tools "$(TARN_TEST_TOOLS)/benchmarks" tests/benchmarks/requirements.txt
-	@cargo build --locked --release --quiet --workspace --example tpch_queries
-	@"$(CARGO_TARGET_DIR)/release/examples/tpch_queries" | "$(TARN_TEST_TOOLS)/benchmarks/bin/python" \
-		tests/benchmarks/tpch.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin/pgbench"
+BENCH_PYTHON = "$(TARN_TEST_TOOLS)/benchmarks/bin/python"
 
-bench-serverless: build test-tools
+bench-tpch bench-cluster: bench-%: build bench-tools
+	@cargo build --locked --release --quiet --workspace --example tpch_queries
+	@"$(CARGO_TARGET_DIR)/release/examples/tpch_queries" | $(BENCH_PYTHON) \
+		tests/benchmarks/$*.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin/pgbench"
+
+bench-serverless: build bench-tools
+	@$(BENCH_PYTHON) tests/benchmarks/serverless.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin"
+
+bench-tools: test-tools
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/benchmarks" tests/benchmarks/requirements.txt
-	@"$(TARN_TEST_TOOLS)/benchmarks/bin/python" tests/benchmarks/serverless.py "$(CARGO_TARGET_DIR)/release/tarn" \
-		"$(TARN_TEST_TOOLS)/bin"
 
 lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$(TARN_TEST_TOOLS)/python/bin/ruff" check --no-cache .
-	"$(TARN_TEST_TOOLS)/node/node_modules/.bin/eslint" --config "$(TARN_TEST_TOOLS)/node/eslint.config.js" tests/serverless
-	"$(TARN_TEST_TOOLS)/python/bin/shellcheck" .ci/run $$(find tools -maxdepth 1 -type f)
+	"$(TARN_TEST_TOOLS)/node/node_modules/.bin/eslint" --config "$(TARN_TEST_TOOLS)/node/eslint.config.js" tests
+	cd control/console && npm ci --ignore-scripts --loglevel error && npm run --silent lint
+	"$(TARN_TEST_TOOLS)/bin/tofu" fmt -check -diff -recursive terraform
+	"$(TARN_TEST_TOOLS)/python/bin/shellcheck" .ci/run terraform/modules/aws/boot.sh $$(find tools -maxdepth 1 -type f)
 
 build-tools:
 	@tools/install-build-tools
 
 test-tools:
 	@[ "$$(uname)" != Linux ] || PATH="$$PATH:/usr/sbin:/sbin" command -v ip >/dev/null || tools/apt-install iproute2
+	@command -v chromium >/dev/null || tools/apt-install chromium fonts-dejavu-core
 	@tools/install-test-tools "$(TARN_TEST_TOOLS)"
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python" tests/orm/requirements.txt
-	@tools/install-node-tools "$(TARN_TEST_TOOLS)/node" tests/serverless
+	@tools/install-node-tools "$(TARN_TEST_TOOLS)/node" tests

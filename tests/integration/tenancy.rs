@@ -19,6 +19,8 @@ fn routes(web: &Web, key_id: &str) -> Vec<String> {
             ("{key}", key_id),
             ("{id}", "0"),
             ("{pool}", "shared"),
+            ("{user}", "1"),
+            ("{invitation}", "1"),
         ];
         let path = names.iter().fold(path.clone(), |path, (name, value)| path.replace(name, value));
         assert!(!path.contains('{'), "{path} needs a value");
@@ -29,7 +31,8 @@ fn routes(web: &Web, key_id: &str) -> Vec<String> {
 }
 
 fn is_management(route: &str) -> bool {
-    !["/v1/query", "/v1/transactions", "/sql", "/v2"].iter().any(|path| route.contains(&format!(" {path}")))
+    let others = ["/v1/query", "/v1/import", "/v1/transactions", "/v1/session", "/v1/link", "/sql", "/v2"];
+    !others.iter().any(|path| route.contains(&format!(" {path}")))
 }
 
 /// Tenants `victim` and `rival`, and the id of a key of the first.
@@ -45,7 +48,7 @@ fn start() -> (Tarn, Web, String) {
 }
 
 #[test]
-fn only_health_and_the_description_answer_without_credentials() {
+fn only_health_the_console_and_the_description_answer_without_credentials() {
     let (tarn, operator, key_id) = start();
     let anonymous = Web::anonymous(&tarn);
     let rivals = operator.new_key("rival", json!({ "scope": "admin" }));
@@ -62,7 +65,7 @@ fn only_health_and_the_description_answer_without_credentials() {
             assert_eq!(stranger.call(&route, json!({ "sql": "SELECT 1" })).status, status, "{route}");
         }
     }
-    for path in ["/healthz", "/readyz", "/openapi.json"] {
+    for path in ["/", "/healthz", "/readyz", "/openapi.json"] {
         assert_eq!(anonymous.call(&format!("GET {path}"), Value::Null).status, 200);
     }
     let refusal =
@@ -107,13 +110,33 @@ fn no_route_lets_a_key_beyond_its_tenant_or_its_scope() {
 }
 
 #[test]
+fn no_route_lets_a_user_beyond_their_tenant_or_their_role() {
+    let (_tarn, operator, key_id) = start();
+    let rival = operator.invite("rival", "owner", "rival@example.com");
+    let [viewer, developer] = ["viewer", "developer"].map(|role| operator.invite("victim", role, &format!("{role}@x")));
+    let before = operator.get("/v1/audit");
+    for route in routes(&operator, &key_id).iter().filter(|route| is_management(route)) {
+        let outcome = |web: &Web, route: &str| web.call(route, Value::Null).outcome();
+        assert_eq!(outcome(&rival, route), "403 forbidden", "{route}");
+        assert_eq!(outcome(&rival, &route.replace("victim", "absent")), "403 forbidden", "{route}");
+        let is_readable = route.starts_with("GET /v1/tenants/victim") || route.ends_with("/query");
+        assert_eq!(outcome(&viewer, route) != "403 forbidden", is_readable, "{route}");
+        if !is_readable && ["/keys", "/members", "/invitations", "victim/quota"].iter().any(|it| route.contains(it)) {
+            assert_eq!(outcome(&developer, route), "403 forbidden", "{route}");
+        }
+    }
+    assert_eq!(operator.get("/v1/audit"), before);
+}
+
+#[test]
 fn no_route_in_a_keys_own_tenant_reaches_what_another_has_named() {
     let (_tarn, operator, key_id) = start();
     let rival = operator.with_token(&operator.new_key("rival", json!({ "scope": "admin" })));
     let gets = routes(&operator, &key_id).into_iter().filter(|route| route.starts_with("GET /v1/tenants/victim"));
-    // Usage grows with time, a backup is not text, and only a cluster has pools.
-    let gets: Vec<_> =
-        gets.filter(|route| !["/usage", "/backup", "/pool"].iter().any(|end| route.ends_with(end))).collect();
+    // Usage and metrics change with time, a backup is not text, and only a cluster has pools.
+    let gets: Vec<_> = gets
+        .filter(|route| !["/usage", "/metrics", "/backup", "/pool"].iter().any(|end| route.ends_with(end)))
+        .collect();
     let state = || gets.iter().map(|route| operator.ok(route, Value::Null)).collect::<Vec<_>>();
     let before = state();
     for route in routes(&operator, &key_id).iter().filter(|route| route.contains("/victim")) {

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -22,10 +23,13 @@ enum Credentials {
     None,
     Token(String),
     Password(String, String),
+    /// A cookie, and the token against forged requests.
+    Session(String, String),
 }
 
 pub struct Reply {
     pub status: u16,
+    pub headers: HeaderMap,
     /// `None` if the server broke it off.
     pub bytes: Option<Vec<u8>>,
 }
@@ -52,6 +56,26 @@ impl Web {
         Self { credentials: Credentials::Password(user.to_owned(), password.to_owned()), ..self.clone() }
     }
 
+    /// With the session that the reply has begun.
+    #[track_caller]
+    pub fn signed_in_by(&self, reply: &Reply) -> Self {
+        assert_eq!(reply.status, 200, "{}", reply.text());
+        let csrf = reply.json()["csrf_token"].as_str().unwrap().to_owned();
+        Self { credentials: Credentials::Session(reply.cookie().to_owned(), csrf), ..self.clone() }
+    }
+
+    /// Makes a user by a link, and returns their session.
+    #[track_caller]
+    pub fn invite(&self, tenant: &str, role: &str, email: &str) -> Self {
+        let link = self.ok(&format!("POST /v1/tenants/{tenant}/invitations"), json!({ "role": role }));
+        self.signed_in_by(&self.accept(&link, email, PASSWORD))
+    }
+
+    pub fn accept(&self, link: &Value, email: &str, password: &str) -> Reply {
+        let holder = self.with_token(link["token"].as_str().unwrap());
+        holder.call("POST /v1/link", json!({ "email": email, "password": password }))
+    }
+
     /// Creates a tenant, and returns a client that is its superuser.
     pub fn new_tenant(&self, name: &str) -> Self {
         self.ok("POST /v1/tenants", json!({ "name": name, "password": PASSWORD }));
@@ -72,6 +96,7 @@ impl Web {
             Credentials::None => request,
             Credentials::Token(token) => request.bearer_auth(token),
             Credentials::Password(user, password) => request.basic_auth(user, Some(password)),
+            Credentials::Session(cookie, csrf) => request.header("Cookie", cookie).header("X-Tarn-CSRF", csrf),
         }
     }
 
@@ -106,8 +131,18 @@ impl Reply {
     pub fn to(request: RequestBuilder) -> Self {
         RUNTIME.block_on(async {
             let response = request.send().await.unwrap();
-            Self { status: response.status().as_u16(), bytes: response.bytes().await.ok().map(Vec::from) }
+            let headers = response.headers().clone();
+            Self { status: response.status().as_u16(), headers, bytes: response.bytes().await.ok().map(Vec::from) }
         })
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+
+    /// Its name and value.
+    pub fn cookie(&self) -> &str {
+        self.header("set-cookie").split(';').next().unwrap()
     }
 
     pub fn text(&self) -> &str {

@@ -5,24 +5,35 @@ locals {
     postgres = { outer = 5432, inner = 5433 }
     http     = { outer = var.tls == null ? 80 : 443, inner = 8433 }
   }
-  vpc_id = data.aws_subnet.this[0].vpc_id
-  host   = var.tls == null ? aws_lb.this.dns_name : var.tls.domain
+  vpc_id          = data.aws_subnet.first.vpc_id
+  zones           = [for subnet in [data.aws_subnet.first, data.aws_subnet.second, data.aws_subnet.third] : subnet.availability_zone]
+  security_groups = { balancer = aws_security_group.balancer.id, compute = aws_security_group.compute.id, cluster = aws_security_group.cluster.id }
+  host            = var.tls == null ? aws_lb.this.dns_name : var.tls.domain
 }
 
-data "aws_subnet" "this" {
-  count = 3
-  id    = var.subnet_ids[count.index]
+# A test cannot give the instances of one block different values.
+data "aws_subnet" "first" { id = var.subnet_ids[0] }
+data "aws_subnet" "second" { id = var.subnet_ids[1] }
+data "aws_subnet" "third" { id = var.subnet_ids[2] }
+
+resource "aws_security_group" "balancer" {
+  name_prefix = "${var.name}-balancer-"
+  vpc_id      = local.vpc_id
 }
 
-resource "aws_security_group" "this" {
-  for_each    = toset(["balancer", "compute", "cluster"])
-  name_prefix = "${var.name}-${each.key}-"
+resource "aws_security_group" "compute" {
+  name_prefix = "${var.name}-compute-"
+  vpc_id      = local.vpc_id
+}
+
+resource "aws_security_group" "cluster" {
+  name_prefix = "${var.name}-cluster-"
   vpc_id      = local.vpc_id
 }
 
 resource "aws_vpc_security_group_ingress_rule" "clients" {
   for_each          = { for pair in setproduct(keys(local.ports), var.allowed_cidrs) : join(" ", pair) => pair }
-  security_group_id = aws_security_group.this["balancer"].id
+  security_group_id = aws_security_group.balancer.id
   cidr_ipv4         = each.value[1]
   ip_protocol       = "tcp"
   from_port         = local.ports[each.value[0]].outer
@@ -38,8 +49,8 @@ locals {
 
 resource "aws_vpc_security_group_ingress_rule" "inner" {
   for_each                     = local.paths
-  security_group_id            = aws_security_group.this[each.value.to].id
-  referenced_security_group_id = aws_security_group.this[each.value.from].id
+  security_group_id            = local.security_groups[each.value.to]
+  referenced_security_group_id = local.security_groups[each.value.from]
   ip_protocol                  = "tcp"
   from_port                    = each.value.port
   to_port                      = each.value.port
@@ -47,8 +58,8 @@ resource "aws_vpc_security_group_ingress_rule" "inner" {
 
 resource "aws_vpc_security_group_egress_rule" "inner" {
   for_each                     = local.paths
-  security_group_id            = aws_security_group.this[each.value.from].id
-  referenced_security_group_id = aws_security_group.this[each.value.to].id
+  security_group_id            = local.security_groups[each.value.from]
+  referenced_security_group_id = local.security_groups[each.value.to]
   ip_protocol                  = "tcp"
   from_port                    = each.value.port
   to_port                      = each.value.port
@@ -56,7 +67,7 @@ resource "aws_vpc_security_group_egress_rule" "inner" {
 
 resource "aws_vpc_security_group_egress_rule" "https" {
   description       = "S3, Secrets Manager, the registry and packages"
-  security_group_id = aws_security_group.this["cluster"].id
+  security_group_id = aws_security_group.cluster.id
   cidr_ipv4         = "0.0.0.0/0"
   ip_protocol       = "tcp"
   from_port         = 443
@@ -68,11 +79,11 @@ resource "aws_lb" "this" {
   load_balancer_type               = "network"
   internal                         = length(var.public_subnet_ids) == 0
   subnets                          = coalescelist(var.public_subnet_ids, var.subnet_ids)
-  security_groups                  = [aws_security_group.this["balancer"].id]
+  security_groups                  = [aws_security_group.balancer.id]
   enable_cross_zone_load_balancing = true
   lifecycle {
     precondition {
-      condition     = length(distinct(data.aws_subnet.this[*].availability_zone)) == 3
+      condition     = length(distinct(local.zones)) == 3
       error_message = "The subnets must be in three zones, or the loss of one zone could stop the log."
     }
   }

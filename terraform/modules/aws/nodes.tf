@@ -50,7 +50,7 @@ resource "aws_network_interface" "this" {
   for_each        = { for name, group in local.groups : name => group if group.zone != null }
   description     = "${var.name}-${each.key}"
   subnet_id       = var.subnet_ids[each.value.zone]
-  security_groups = [aws_security_group.this["cluster"].id]
+  security_groups = [aws_security_group.cluster.id]
 }
 
 resource "aws_launch_template" "this" {
@@ -76,7 +76,7 @@ resource "aws_launch_template" "this" {
     network_interface_id  = each.value.zone == null ? null : aws_network_interface.this[each.key].id
     delete_on_termination = each.value.zone == null
     security_groups = each.value.zone != null ? null : [
-      for name in ["cluster", "compute"] : aws_security_group.this[name].id if contains(["cluster", each.key], name)
+      for name in ["cluster", "compute"] : local.security_groups[name] if contains(["cluster", each.key], name)
     ]
   }
   block_device_mappings {
@@ -98,7 +98,7 @@ resource "aws_autoscaling_group" "this" {
   name                = "${var.name}-${each.key}"
   min_size            = each.value.min
   max_size            = each.value.max
-  availability_zones  = each.value.zone == null ? null : [data.aws_subnet.this[each.value.zone].availability_zone]
+  availability_zones  = each.value.zone == null ? null : [local.zones[each.value.zone]]
   vpc_zone_identifier = each.value.zone == null ? var.subnet_ids : null
   target_group_arns   = [for group in aws_lb_target_group.this : group.arn if each.key == "compute"]
   # Not the balancer's check: while the log has no leader, that would end every compute node.

@@ -1,117 +1,19 @@
-//! The Kubernetes launcher, against a real API server. There is no kubelet, so the test runs a pod's process itself.
+//! The Kubernetes launcher and the Terraform module. There is no kubelet, so the tests run a pod's process themselves.
 
+use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
-use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
-use reqwest::{Certificate, Method};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use postgres::{Client, NoTls};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::nodes::{Cluster, Host};
+use super::api_server::{ApiServer, NAMESPACE};
+use super::nodes::{Cluster, Host, SECRET, TOKEN, take_turn};
 use super::pools::await_pool;
-use crate::harness::{Process, tool, wait_until};
-use crate::web::Reply;
-
-const NAMESPACE: &str = "/api/v1/namespaces/databases";
-const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/databases";
-
-struct ApiServer {
-    url: String,
-    client: reqwest::Client,
-    _processes: [Process; 2],
-    folder: TempDir,
-}
-
-impl ApiServer {
-    fn start() -> Self {
-        let (folder, ip) = (tempfile::tempdir().unwrap(), Host::on_loopback().ip);
-        let CertifiedKey { cert, signing_key } = generate_simple_self_signed([ip.clone()]).unwrap();
-        let accounts_key = KeyPair::generate().unwrap();
-        let files = [
-            ("server.pem", cert.pem()),
-            ("server.key", signing_key.serialize_pem()),
-            ("accounts.key", accounts_key.serialize_pem()),
-            ("accounts.pem", accounts_key.public_key_pem()),
-            ("tokens", "admin-token,admin,1,system:masters\ncontrol-token,tarn-control,2\n".to_owned()),
-        ];
-        files.into_iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
-        let run = |program: &str, flags: String| {
-            let mut command = Command::new(tool(program));
-            command.env_clear().current_dir(folder.path()).args(flags.split_whitespace());
-            Process::spawn(&mut command, folder.path().join(format!("{program}.log")))
-        };
-        let (etcd, peer) = (format!("http://{ip}:7403"), format!("http://{ip}:7404"));
-        let etcd_flags = format!(
-            "--listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer}
-             --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
-        );
-        let server_flags = format!(
-            "--etcd-servers={etcd} --bind-address={ip} --advertise-address={ip} --secure-port=7405
-             --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 --authorization-mode=RBAC
-             --tls-cert-file=server.pem --tls-private-key-file=server.key --token-auth-file=tokens
-             --service-account-issuer=test --service-account-key-file=accounts.pem
-             --service-account-signing-key-file=accounts.key --disable-admission-plugins=ServiceAccount"
-        );
-        let _processes = [run("etcd", etcd_flags), run("kube-apiserver", server_flags)];
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([Certificate::from_der(cert.der()).unwrap()]);
-        let server = Self { url: format!("https://{ip}:7405"), client: client.build().unwrap(), _processes, folder };
-        wait_until("the API server's port", || std::net::TcpStream::connect((&*ip, 7405)).ok());
-        wait_until("the API server", || (server.call("GET", "/readyz", Value::Null).status == 200).then_some(()));
-        server
-    }
-
-    fn call(&self, method: &str, path: &str, body: Value) -> Reply {
-        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = self.client.request(method.parse::<Method>().unwrap(), format!("{}{path}", self.url));
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        Reply::to(request.bearer_auth("admin-token").header("content-type", kind).body(body))
-    }
-
-    #[track_caller]
-    fn ok(&self, method: &str, path: &str, body: Value) -> Value {
-        let reply = self.call(method, path, body);
-        assert!(reply.status < 300, "{path}: {}", reply.text());
-        reply.json()
-    }
-
-    /// For a user with only the rights that the manual lists.
-    fn kubeconfig(&self) -> PathBuf {
-        let metadata = json!({ "name": "tarn-control" });
-        let rules = json!([
-            { "apiGroups": [""], "resources": ["pods"], "verbs": ["list", "create", "delete"] },
-            { "apiGroups": [""], "resources": ["podtemplates"], "verbs": ["get"] },
-        ]);
-        let [role, user] = ["Role", "User"].map(|kind| json!({ "kind": kind, "name": "tarn-control" }));
-        self.ok("POST", "/api/v1/namespaces", json!({ "metadata": { "name": "databases" } }));
-        self.ok("POST", &format!("{RBAC}/roles"), json!({ "metadata": metadata, "rules": rules }));
-        self.ok(
-            "POST",
-            &format!("{RBAC}/rolebindings"),
-            json!({ "metadata": metadata, "roleRef": role, "subjects": [user] }),
-        );
-        let config = json!({
-            "current-context": "test",
-            "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": "databases" } }],
-            "clusters": [{ "name": "test", "cluster": { "server": self.url, "certificate-authority": "server.pem" } }],
-            "users": [{ "name": "test", "user": { "token": "control-token" } }],
-        });
-        let path = self.folder.path().join("kubeconfig");
-        fs::write(&path, config.to_string()).unwrap();
-        path
-    }
-
-    /// Waits until these many pods are not being deleted.
-    fn await_pods(&self, count: usize) -> Vec<Value> {
-        wait_until("the pods", || {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-            let mut pods = self.ok("GET", &format!("{NAMESPACE}/pods"), Value::Null)["items"].as_array()?.clone();
-            pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["phase"] != "Failed");
-            (pods.len() == count).then_some(pods)
-        })
-    }
-}
+use crate::harness::{PASSWORD, Process, ask, http_get, stdout_of, tarn_command, wait_until};
+use crate::terraform::Workspace;
+use crate::web::Web;
 
 #[test]
 fn pods_are_made_from_a_template_replaced_when_they_fail_and_deleted_once_drained() {
@@ -151,4 +53,94 @@ fn pods_are_made_from_a_template_replaced_when_they_fail_and_deleted_once_draine
     operator.ok("DELETE /v1/pools/fast", Value::Null);
     kubernetes.await_pods(0);
     assert!(!cluster.nodes[at].is_ready(), "it was drained first");
+}
+
+/// What a kubelet would run for a pod. `places` turns its names, addresses and paths into this machine's.
+fn command_of(kubernetes: &ApiServer, pod: &Value, places: &[(String, String)]) -> Command {
+    let container = &pod["spec"]["containers"][0];
+    let list = |field: &str| container[field].as_array().cloned().unwrap_or_default();
+    let placed = |text: &Value| {
+        places.iter().fold(text.as_str().unwrap().to_owned(), |text, (there, here)| text.replace(there, here))
+    };
+    let arguments: Vec<_> = list("args").iter().map(placed).collect();
+    let mut command = tarn_command(&[], &arguments[0]);
+    command.args(&arguments[1..]);
+    for source in list("envFrom") {
+        let path = format!("{NAMESPACE}/secrets/{}", source["secretRef"]["name"].as_str().unwrap());
+        for (name, value) in kubernetes.ok("GET", &path, Value::Null)["data"].as_object().unwrap() {
+            command.env(name, String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap());
+        }
+    }
+    for variable in list("env").iter().filter(|variable| variable["value"].is_string()) {
+        command.env(variable["name"].as_str().unwrap(), placed(&variable["value"]));
+    }
+    command
+}
+
+#[test]
+fn the_modules_pods_form_a_cluster_whose_autoscaler_adds_more() {
+    let (_turn, kubernetes, folder) = (take_turn(), ApiServer::start(), tempfile::tempdir().unwrap());
+    let module = Workspace::copy_of("modules/kubernetes");
+    let module = module.with("KUBE_CONFIG_PATH", kubernetes.kubeconfig_with("admin-token").display());
+    let variables = json!({
+        "namespace": "databases",
+        "image": "tarn:1",
+        "store": folder.path().join("store"),
+        "secrets": { "cluster_secret": SECRET, "admin_token": TOKEN, "admin_password": PASSWORD },
+        "compute_nodes": { "min": 2, "max": 3 },
+        "storage_nodes": 1,
+    });
+    fs::write(module.work().join("terraform.tfvars.json"), variables.to_string()).unwrap();
+    module.ok("validate");
+    module.apply([19, 0, 0]);
+
+    let account = format!("{NAMESPACE}/serviceaccounts/tarn-control/token");
+    let token = kubernetes.ok("POST", &account, json!({ "spec": {} }))["status"]["token"].take();
+    let kubeconfig = kubernetes.kubeconfig_with(token.as_str().unwrap());
+    let list = |group: &str, kind: &str| {
+        let path = format!("/apis/{group}/v1/namespaces/databases/{kind}");
+        kubernetes.ok("GET", &path, Value::Null)["items"].as_array().unwrap().clone()
+    };
+    let (mut pods, mut ips) = (Vec::new(), HashMap::new());
+    for workload in [list("apps", "statefulsets"), list("apps", "deployments")].concat() {
+        for number in 0..workload["spec"]["replicas"].as_u64().unwrap() {
+            let name = format!("{}-{number}", workload["metadata"]["name"].as_str().unwrap());
+            // The namespace's policy on security must admit it.
+            let pod = json!({ "metadata": { "name": name }, "spec": workload["spec"]["template"]["spec"] });
+            if !name.starts_with("tarn-wal") {
+                kubernetes.ok("POST", &format!("{NAMESPACE}/pods?dryRun=All"), pod.clone());
+            }
+            ips.insert(name.clone(), Host::on_loopback().ip);
+            pods.push((name, pod));
+        }
+    }
+    assert_eq!(pods.len(), 8);
+    // Without it, the pool is below its minimum.
+    pods.retain(|(name, _)| name != "tarn-compute-1");
+    let hosts: Vec<_> = ips.iter().map(|(name, ip)| (format!("{name}.tarn-peers.databases.svc"), ip.clone())).collect();
+    let start = |(name, pod): &(String, Value)| {
+        let (ip, data) = (&ips[name], folder.path().join(name).display().to_string());
+        let own = [("$(POD_NAME)", name), ("$(POD_IP)", ip), ("0.0.0.0", ip), ("/data/tarn", &data)];
+        let places = [&own.map(|(there, here)| (there.to_owned(), here.clone()))[..], &hosts].concat();
+        let mut command = command_of(&kubernetes, pod, &places);
+        Process::spawn(command.env("TARN_KUBECONFIG", &kubeconfig), folder.path().join(format!("{name}.log")))
+    };
+    let _processes: Vec<_> = pods.iter().map(start).collect();
+    for (name, _) in &pods {
+        wait_until(name, || {
+            http_get(&format!("{}:8433", ips[name]), "/readyz").filter(|reply| reply.contains(" 200 "))
+        });
+    }
+    let url = format!("postgresql://postgres:{PASSWORD}@{}:5433/postgres", ips["tarn-compute-0"]);
+    assert_eq!(ask(&mut Client::connect(&url, NoTls).unwrap(), "CREATE TABLE t AS SELECT 7; TABLE t"), "7");
+    let door = Web::at(format!("{}:8433", ips["tarn-compute-0"])).with_token(TOKEN);
+    assert_eq!(door.get("/v1/tenants/default/endpoint")["host"], "tarn.databases.svc");
+    let relayed = door.ok("POST /v1/tenants/default/query", json!({ "sql": "TABLE t" }));
+    assert_eq!(relayed["rows"], json!([[7]]));
+
+    stdout_of(&mut command_of(&kubernetes, &list("batch", "jobs")[0]["spec"]["template"], &hosts));
+    let [added] = kubernetes.await_pods(1).try_into().unwrap();
+    assert_eq!(added["spec"]["containers"][0]["args"][0], "compute");
+    let selector = kubernetes.ok("GET", &format!("{NAMESPACE}/services/tarn"), Value::Null)["spec"]["selector"].take();
+    assert!(selector.as_object().unwrap().iter().all(|(label, value)| added["metadata"]["labels"][label] == *value));
 }

@@ -1,5 +1,6 @@
 //! The services as separate processes.
 
+mod api_server;
 mod bank;
 mod failover;
 mod handover;

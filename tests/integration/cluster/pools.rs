@@ -12,6 +12,7 @@ use super::nodes::{Cluster, Host, TOKEN};
 use super::steady::Steady;
 use crate::commands::{assert_refused, json_of};
 use crate::harness::{PASSWORD, Tarn, ask, stdout_of, tarn_command, wait_until};
+use crate::terraform::Workspace;
 use crate::web::Web;
 
 /// A cluster that also stops the nodes which it has launched.
@@ -189,4 +190,40 @@ fn pools_are_checked_audited_and_kept() {
 fn one_process_has_no_pools() {
     let tarn = Tarn::start();
     assert_refused(&mut crate::commands::command(&tarn, "pool create fast", &[]), "only a cluster has pools");
+}
+
+#[test]
+fn terraform_creates_changes_imports_and_deletes_pools() {
+    let cluster = Cluster::start(&["control", "wal", "storage", "compute"]);
+    let operator = cluster.operator();
+    operator.new_tenant("acme");
+    let workspace = Workspace::empty().against(&operator, TOKEN);
+    let pools = r#"
+        resource "tarn_compute_pool" "shared" {
+          name      = "shared"
+          max_nodes = 6
+        }
+        resource "tarn_compute_pool" "own" {
+          name    = "fast"
+          tenant  = "acme"
+          address = "acme.example.com:6432"
+        }
+        data "tarn_connection_string" "it" {
+          tenant     = "acme"
+          depends_on = [tarn_compute_pool.own]
+        }
+        output "uri" { value = nonsensitive(data.tarn_connection_string.it.uri) }"#;
+    workspace.configure(pools);
+    workspace.apply([2, 0, 0]);
+    assert_eq!(workspace.output("uri"), "postgresql://postgres.acme@acme.example.com:6432/postgres");
+    workspace.ok("state rm tarn_compute_pool.own");
+    workspace.ok("import tarn_compute_pool.own fast");
+    operator.ok("PATCH /v1/pools/shared", json!({ "max_nodes": 1 }));
+    workspace.configure(&pools.replace(r#"address = "acme.example.com:6432""#, "max_nodes = 2"));
+    workspace.apply([0, 2, 0]);
+    let [shared, own] = ["shared", "fast"].map(|name| operator.get(&format!("/v1/pools/{name}")));
+    assert_eq!(json!([shared["max_nodes"], own["max_nodes"], own["address"]]), json!([6, 2, null]));
+    workspace.ok("destroy -auto-approve");
+    assert_eq!(operator.call("GET /v1/pools/fast", Value::Null).status, 404);
+    assert_eq!(operator.get("/v1/pools/shared")["max_nodes"], 0);
 }

@@ -14,6 +14,23 @@ mock_provider "aws" {
   mock_resource "aws_network_interface" { defaults = { private_ip = "10.0.0.5" } }
 }
 
+override_data {
+  target = data.aws_subnet.first
+  values = { availability_zone = "eu-west-1a" }
+}
+override_data {
+  target = data.aws_subnet.second
+  values = { availability_zone = "eu-west-1b" }
+}
+override_data {
+  target = data.aws_subnet.third
+  values = { availability_zone = "eu-west-1c" }
+}
+override_resource {
+  target = aws_security_group.compute
+  values = { id = "sg-compute" }
+}
+
 variables {
   image         = "111122223333.dkr.ecr.eu-west-1.amazonaws.com/tarn:1"
   subnet_ids    = ["subnet-a", "subnet-b", "subnet-c"]
@@ -24,6 +41,15 @@ run "the_internet_needs_tls" {
   command = plan
   variables { public_subnet_ids = ["subnet-d"] }
   expect_failures = [var.public_subnet_ids]
+}
+
+run "two_zones_are_too_few" {
+  command = plan
+  override_data {
+    target = data.aws_subnet.third
+    values = { availability_zone = "eu-west-1a" }
+  }
+  expect_failures = [aws_lb.this]
 }
 
 run "a_cluster" {
@@ -42,7 +68,7 @@ run "a_cluster" {
   assert {
     condition = [
       for name, template in aws_launch_template.this : name
-      if contains(coalesce(template.network_interfaces[0].security_groups, []), aws_security_group.this["compute"].id)
+      if contains(coalesce(template.network_interfaces[0].security_groups, []), aws_security_group.compute.id)
     ] == ["compute"]
     error_message = "The balancer reaches more than compute."
   }
