@@ -54,7 +54,7 @@ export class Tab {
   }
 
   see(text, within = this.page) {
-    return within.getByText(text).first().waitFor();
+    return within.getByText(text).filter({ visible: true }).first().waitFor();
   }
 
   row(name) {
@@ -99,6 +99,7 @@ export class Tab {
 
   async type(sql) {
     await this.role("textbox", "SQL").press("Control+a");
+    await this.page.keyboard.press("Backspace");
     await this.page.keyboard.insertText(sql);
   }
 
@@ -142,7 +143,8 @@ export async function story(tell) {
     await tell(await Tab.join(firstLink, "operator@example.com"));
     assert.deepEqual(faults, []);
   } catch (error) {
-    for (const { page } of tabs) console.error(page.url(), await page.locator("main").ariaSnapshot(), faults);
+    for (const { page } of tabs) console.error(page.url(), await page.locator("main").ariaSnapshot());
+    console.error(faults);
     throw error;
   } finally {
     await browser.close();

@@ -22,6 +22,7 @@ await story(async (tab) => {
   assert.equal(String(counted), "10000\n");
 
   await tab.go("Databases");
+  await tab.see(/^[\d.]+ [KM]i?B$/, tab.row("postgres"));
   await tab.act("New database", { Name: "shop" });
   await tab.go("SQL editor", "shop");
   await tab.run("CREATE TABLE stock AS SELECT 'tent' item");

@@ -84,7 +84,7 @@ await story(async (tab) => {
   await page.route(/\/v1\/(?!session)/, (route) => route.abort());
   for (const path of PAGES.filter((path) => path !== "account")) {
     await page.goto(`${origin}/console/${path}`);
-    await tab.role("button", "Try again").first().waitFor();
+    await tab.see("lost contact with the server");
   }
   await inspect(tab, "error");
   await page.unrouteAll();

@@ -173,7 +173,7 @@ fn a_script_gives_each_result_and_notice_and_is_one_transaction() {
     let answer = lines(&developer.call(QUERY, json!({ "script": script, "as_text": true })));
     let commands: Vec<_> = answer.iter().filter_map(|line| line["command"].as_str()).collect();
     assert_eq!(commands, ["CREATE TABLE", "DO", "SELECT"], "{answer:?}");
-    assert!(answer.contains(&json!(["1", "t", null])) && answer.iter().any(|line| line["notice"]["message"] == "a;b"));
+    assert!(answer.contains(&json!(["1", "t", null])) && answer.iter().any(|line| line["notice"] == "a;b"));
     assert_eq!(answer.last().unwrap()["error"]["code"], "22012");
     assert_eq!(ask(&mut tarn.connect(), "TABLE t"), "42P01");
 }
@@ -218,6 +218,6 @@ fn the_command_lets_an_operator_back_in() {
     assert_eq!(web.accept(&link(run(&["invite", "--operator"])), "op@example.com", PASSWORD).status, 200);
     assert_eq!(web.accept(&link(run(&["reset", "op@example.com"])), "", "a new password").status, 200);
     assert!(run(&["list"]).contains("op@example.com"));
-    run(&["delete", "op@example.com"]);
+    run(&["delete", "op@example.com", "--yes"]);
     assert_eq!(sign_in(&web, "op@example.com", "a new password").status, 401);
 }

@@ -29,8 +29,11 @@ const FIELDS: &[Field] = &[
 
 pub fn serve() -> Result<()> {
     ensure!(std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some(), "this is a plugin, which Terraform or OpenTofu runs");
-    // The workspace's build of rustls has two providers, and then it picks none by itself.
-    tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    #[expect(
+        deprecated,
+        reason = "`tf-provider` rejects Terraform's certificate, and with ring's curves none is sent"
+    )]
+    tokio_rustls::rustls::crypto::ring::default_provider().install_default().ok();
     tokio::runtime::Runtime::new()?.block_on(tf_provider::serve("tarn", Tarn::default()))
 }
 

@@ -84,7 +84,7 @@ impl Caller {
             database,
             settings: Vec::new(),
             addresses: Some(self.addresses),
-            cancel_key: rand::random::<[u8; 32]>().to_vec(),
+            cancel_key: rand::random::<[u8; 4]>().to_vec(),
         })
     }
 }

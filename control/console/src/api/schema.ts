@@ -32,7 +32,7 @@ JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 LEFT JOIN pg_catalog.pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
 WHERE c.relkind IN ('r', 'p', 'v', 'm') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
-ORDER BY n.nspname, c.relname, a.attnum`;
+ORDER BY c.relkind IN ('v', 'm'), n.nspname, c.relname, a.attnum`;
 
 function tablesOf({ rows }: Result): Table[] {
   const tables = new Map<string, Table>();

@@ -102,6 +102,7 @@ export interface Histogram {
 
 export interface DatabaseMetrics {
   name: string;
+  size_bytes: number;
   statements: number;
   errors: number;
   compute_seconds: number;

@@ -28,6 +28,12 @@ interface Props {
   height?: number;
 }
 
+function timeLabels(_: uPlot, times: number[], __: number, ___: number, stepSeconds: number): string[] {
+  const format: Intl.DateTimeFormatOptions =
+    stepSeconds >= 86_400 ? { day: "numeric", month: "short" } : { timeStyle: stepSeconds < 60 ? "medium" : "short" };
+  return times.map((time) => (Number.isInteger(time) ? new Date(time * 1000).toLocaleString([], format) : ""));
+}
+
 function optionsOf(
   { axis, series, hasBars, format, limit }: Props,
   isDark: boolean,
@@ -69,7 +75,7 @@ function optionsOf(
             incrs: [1, 2, 5, 10, 20, 50, 100, 1e3, 1e4, 1e5],
             values: (_, places) => places.map((place) => names[place]?.slice(0, 14) ?? ""),
           }
-        : { ...common, grid: { show: false }, space: 80 },
+        : { ...common, grid: { show: false }, space: 100, ...(axis === "time" && { values: timeLabels }) },
       { ...common, size: 70, values: (_, amounts) => amounts.map((amount) => (format ?? compact)(amount)) },
     ],
     series: [

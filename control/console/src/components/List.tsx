@@ -55,7 +55,7 @@ export function List<T>({ label, items, keyOf, textOf = keyOf, columns, empty }:
             {found.slice(0, shown).map((item) => (
               <tr key={keyOf(item)}>
                 {columns.map(([title, cell, kind]) => (
-                  <td key={title} className={kind}>
+                  <td key={title} className={kind} data-title={title}>
                     {cell(item)}
                   </td>
                 ))}

@@ -2,6 +2,7 @@ import type { ReactNode } from "react";
 import { Link } from "wouter";
 
 import { change, path, useList } from "../../api/client";
+import { useDatabases } from "../../api/databases";
 import type { Database, DroppedDatabase, Role } from "../../api/types";
 import { Choice, Field, FormButton, type Values } from "../../components/Form";
 import { List, type ListColumn } from "../../components/List";
@@ -14,7 +15,7 @@ import { BranchTree } from "./BranchTree";
 
 export function Databases(): ReactNode {
   const { tenant, api, mayWrite } = usePlace();
-  const databases = useList<Database>(`${api}/databases`, 5000);
+  const databases = useDatabases(api);
   const roles = useList<Role>(`${api}/roles`).data?.map(({ name }) => name) ?? [];
   const create = (value: Values): Promise<void> =>
     change("POST", `${api}/databases`, { name: value("name"), owner: value("owner") || null });

@@ -3,6 +3,7 @@
 import { useState, type ReactNode } from "react";
 
 import { useGet } from "../../api/client";
+import { useDatabases } from "../../api/databases";
 import type { Figures, Usage } from "../../api/types";
 import { Chart, type Series } from "../../components/Chart";
 import { Card, Page } from "../../components/Page";
@@ -47,6 +48,7 @@ export function Monitoring(): ReactNode {
   const { latest, samples, error } = useLive(`${api}/metrics`);
   const [span, setSpan] = useState<Span>("24 hours");
   const usage = useGet<Usage>(`${api}/usage?period=${PERIODS[span]}`, 30_000);
+  const storedBytes = useDatabases(api).data?.reduce((sum, { size_bytes }) => sum + size_bytes, 0);
   if (!latest) return <Page title="Monitoring">{error ? <ErrorNote error={error} /> : <Loading />}</Page>;
 
   const { limits } = latest;
@@ -113,7 +115,7 @@ export function Monitoring(): ReactNode {
         <Gauge label="Connections" value={latest.connections} limit={limits.max_connections} format={count} />
         <Gauge label="Statements a second" value={samples.at(-1)?.statements} limit={limits.max_qps} format={count} />
         <Gauge label="Statement memory" value={latest.memory_bytes} limit={limits.max_memory_bytes} format={bytes} />
-        <Gauge label="Stored" value={usage.data?.total.stored_bytes} limit={limits.max_storage_bytes} format={bytes} />
+        <Gauge label="Stored" value={storedBytes} limit={limits.max_storage_bytes} format={bytes} />
       </div>
       <div className="charts">
         {live("Load", [line("Statements/s", "statements"), line("Errors/s", "errors")], count, limits.max_qps)}
