@@ -100,8 +100,9 @@ fn the_json_log_names_tenants_and_holds_no_secret_at_any_level() {
     for secret in [PASSWORD, "-secret", "own-token", key.rsplit('_').next().unwrap(), "SCRAM-SHA-256$"] {
         assert!(!output.contains(secret), "{secret}");
     }
-    // The other two lines are on standard output.
-    let lines = output.lines().filter(|line| !line.starts_with("HTTP API: ") && !line.starts_with("Tarn is ready: "));
+    // These are on standard output.
+    let is_logged = |line: &&str| !["Console: ", "HTTP API: ", "Tarn is ready: "].iter().any(|it| line.starts_with(it));
+    let lines = output.lines().filter(is_logged);
     let lines: Vec<Value> = lines.map(|line| line.parse().unwrap()).collect();
     assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["level"].is_string()));
     let created = lines.iter().find(|line| line["action"] == "role.create").unwrap();

@@ -219,10 +219,10 @@ fn terraform_creates_changes_imports_and_deletes_pools() {
     workspace.ok("state rm tarn_compute_pool.own");
     workspace.ok("import tarn_compute_pool.own fast");
     operator.ok("PATCH /v1/pools/shared", json!({ "max_nodes": 1 }));
-    workspace.configure(&pools.replace(r#"address = "acme.example.com:6432""#, "max_nodes = 2"));
+    workspace.configure(&pools.replace("6432\"", "5432\"\nmax_nodes = 2"));
     workspace.apply([0, 2, 0]);
     let [shared, own] = ["shared", "fast"].map(|name| operator.get(&format!("/v1/pools/{name}")));
-    assert_eq!(json!([shared["max_nodes"], own["max_nodes"], own["address"]]), json!([6, 2, null]));
+    assert_eq!(json!([shared["max_nodes"], own["max_nodes"], own["address"]]), json!([6, 2, "acme.example.com:5432"]));
     workspace.ok("destroy -auto-approve");
     assert_eq!(operator.call("GET /v1/pools/fast", Value::Null).status, 404);
     assert_eq!(operator.get("/v1/pools/shared")["max_nodes"], 0);

@@ -88,7 +88,7 @@ fn services_talk_over_tls_and_refuse_a_stranger() {
     cluster.nodes[4].stop();
     cluster.nodes[4].variables.push(("TARN_CLUSTER_SECRET", "another-clusters-secret".into()));
     cluster.spawn(4);
-    wait_until("its complaint", || cluster.nodes[4].output().contains("secret").then_some(()));
+    wait_until("its complaint", || cluster.nodes[4].output().contains("another TARN_CLUSTER_SECRET").then_some(()));
     assert!(!cluster.nodes[4].is_ready());
     assert_eq!(cluster.in_role("compute", "active"), [3]);
 }
@@ -110,7 +110,7 @@ fn cluster_up_starts_every_service_and_cluster_status_lists_them() {
         wait_until("all to be listed", || {
             let status = ["status", "--url", &format!("http://{ip}:7401")];
             let table = stdout_of(tarn_command(&[], "cluster").args(status).env("TARN_TOKEN", TOKEN));
-            (table.matches(" ready ").count() == 9 && table.matches("leader").count() == 1).then_some(())
+            (table.matches(" ready\n").count() == 9 && table.matches("leader").count() == 1).then_some(())
         });
         process.signal(libc::SIGINT);
         assert!(wait_until("it to stop", || process.child.try_wait().unwrap()).success());

@@ -53,8 +53,8 @@ fn every_node_scans_and_joins_choose_their_exchange() {
     parted_numbers(&mut client);
     wait_for_nodes(&mut client, 3);
     let plan = explain(&mut client, "SELECT count(*) FROM parted");
-    let (_, scanned) = plan.lines().find_map(|line| line.split_once("Rows Scanned: ")).expect(&plan);
-    let scanned: Vec<u32> = scanned.split(' ').map(|node| node.rsplit('=').next().unwrap().parse().unwrap()).collect();
+    let (_, scanned) = plan.split_once("Rows Scanned: ").expect(&plan);
+    let scanned: Vec<u32> = scanned.split(' ').map_while(|node| node.split_once('=')?.1.parse().ok()).collect();
     assert!(scanned.len() == 3 && !scanned.contains(&0) && scanned.iter().sum::<u32>() == ROWS, "{plan}");
     assert!(plan.matches("Column Cache: hits=").count() == 40 && plan.contains(&format!("rows={ROWS}")), "{plan}");
 
