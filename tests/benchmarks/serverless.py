@@ -29,7 +29,7 @@ READ_ROWS = 100_000
 HEAVY_ROWS = 1_000_000
 HEAVY_CONNECTIONS = 32
 READS_PER_SECOND = 500
-SECONDS = 4
+SECONDS = 10
 BY_ROWS = "SET tarn.executor = 'row';"
 # pgbench scripts. Each connection of the writers has rows of its own.
 HEAVY_WORK = {

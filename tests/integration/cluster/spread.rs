@@ -66,6 +66,13 @@ fn every_node_scans_and_joins_choose_their_exchange() {
     assert_eq!(ask(&mut client, join), "40000|800020000");
     assert_eq!(ask(&mut client, "RESET tarn.query_memory"), "");
 
+    // A reader may pause for longer than a node may be silent.
+    let wide = "SELECT repeat(a.label, 30) FROM parted a JOIN numbers b USING (label)";
+    assert_eq!(ask(&mut client, &format!("BEGIN; DECLARE c CURSOR FOR {wide}; MOVE 1 IN c; SELECT pg_sleep(6)")), "");
+    assert!(!explain(&mut client, join).contains("Retries"));
+    assert_eq!(client.execute("MOVE ALL IN c", &[]).unwrap(), u64::from(ROWS) - 1);
+    assert_eq!(ask(&mut client, "COMMIT"), "");
+
     // Only the leader knows of these changes.
     assert_eq!(ask(&mut client, "BEGIN; DELETE FROM parted WHERE n > 10; UPDATE parted SET n = -n WHERE n = 10"), "");
     assert_eq!(ask(&mut client, join), "10|35");

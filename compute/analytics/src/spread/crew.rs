@@ -150,7 +150,10 @@ impl Inlet {
                 self.has_ended = !matches!(parcel, Ok(Some(_)));
                 return parcel;
             }
-            self.parcels = self.node.call_within(SILENCE, PULL, &self.stream).await.map_err(lost)?.into();
+            // Our reader may pause for long, and a call that nobody polls could keep others from the connection.
+            let (node, stream) = (self.node.clone(), self.stream);
+            let pull = SpawnedTask::spawn(async move { node.call_within(SILENCE, PULL, &stream).await });
+            self.parcels = pull.await.map_err(|_| failed("a pull was cut short"))?.map_err(lost)?.into();
         }
     }
 }

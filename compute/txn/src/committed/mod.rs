@@ -33,7 +33,7 @@ use crate::span::{Key, Span};
 /// What one version costs beyond its key and value.
 const VERSION_OVERHEAD_BYTES: usize = 128;
 /// Bounds how long readers of a storage wait for a commit.
-const KEYS_PER_INSTALL: usize = 128;
+const KEYS_PER_INSTALL: usize = 32;
 
 pub(crate) struct Committed {
     storages: RwLock<HashMap<StorageId, Arc<Storage>>>,

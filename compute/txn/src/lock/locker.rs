@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::table::{Acquired, Request, WeakLocks};
+use super::table::{Acquired, LOCKS_PER_RELEASE, Request, WeakLocks};
 use super::{AdvisoryKey, LockMode, LockScope, LockTable, LockTarget, Modes, Wait};
 use crate::span::Key;
 use crate::{Error, Result};
@@ -15,8 +15,6 @@ const BUDGETS_BEFORE_WAITING: usize = 8;
 const KEYS_BETWEEN_ESCALATIONS: usize = 1024;
 const MAX_ADVISORY_LOCKS: usize = 1 << 20;
 const RETAINED_ENTRIES: usize = 256;
-/// Between so many, the core may do other work.
-const LOCKS_PER_RELEASE: usize = 512;
 
 pub(crate) struct Locker {
     table: Arc<LockTable>,

@@ -111,13 +111,13 @@ pub enum LockScope {
 }
 
 /// The two key spaces of advisory locks, which do not overlap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum AdvisoryKey {
     Single(i64),
     Pair(i32, i32),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockTarget {
     /// A table or any other object, by OID.
     Object(u32),

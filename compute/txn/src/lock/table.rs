@@ -1,12 +1,12 @@
 //! The shared lock table: who holds what, and who waits.
 
-use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use hashbrown::HashMap;
-use hashbrown::hash_map::EntryRef;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tarn_platform::fiber;
 use tokio::sync::oneshot;
@@ -15,8 +15,8 @@ use super::{LockInfo, LockMode, LockScope, LockTarget, Modes, Wait};
 use crate::{Error, Result};
 
 const STRONG_PARTITIONS: usize = 64;
-/// An emptied table that once held more entries than this gives its memory back.
-const RETAINED_ENTRIES: usize = 4096;
+/// Bounds how long another core waits for the table, which it cannot spend on other tenants.
+pub(super) const LOCKS_PER_RELEASE: usize = 32;
 
 /// The weak table locks that one session took without telling the table.
 pub(super) type WeakLocks = Mutex<Vec<(u32, LockMode)>>;
@@ -29,7 +29,8 @@ pub(crate) struct LockTable {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub locks: HashMap<LockTarget, Lock>,
+    /// A hash table of many rows' locks would hold up the core each time that it grew.
+    pub locks: BTreeMap<LockTarget, Lock>,
     /// What each waiting session waits for.
     pub waiting: HashMap<u32, LockTarget>,
     sessions: HashMap<u32, Arc<WeakLocks>>,
@@ -117,12 +118,12 @@ impl LockTable {
         lock.queue.insert(position, Waiter { request, jumps_queue, granted });
         state.waiting.insert(request.pid, target.clone());
         if let Some(pids) = state.find_deadlock(request.pid) {
-            state.withdraw(target, request);
+            state.withdraw(target.clone(), request);
             return Err(Error::Deadlock { pids: pids.into() });
         }
         drop(state);
         if let Err(reason) = fiber::wait_for_lock(grant) {
-            self.state.lock().withdraw(target, request);
+            self.state.lock().withdraw(target.clone(), request);
             return Err(reason.into());
         }
         Ok(Acquired::Newly)
@@ -130,16 +131,15 @@ impl LockTable {
 
     pub(super) fn release(&self, locks: impl IntoIterator<Item = (LockTarget, Request)>) {
         let mut state = None;
-        for (target, request) in locks {
-            state.get_or_insert_with(|| self.state.lock()).withdraw(&target, request);
-            if let Some((_, count)) = self.strong_count(&target, request.mode) {
+        for ((target, request), released) in locks.into_iter().zip(1..) {
+            let strong = self.strong_count(&target, request.mode);
+            state.get_or_insert_with(|| self.state.lock()).withdraw(target, request);
+            if let Some((_, count)) = strong {
                 count.fetch_sub(1, Ordering::SeqCst);
             }
-        }
-        if let Some(mut state) = state
-            && state.locks.capacity() > RETAINED_ENTRIES.max(8 * state.locks.len())
-        {
-            state.locks.shrink_to_fit();
+            if released % LOCKS_PER_RELEASE == 0 {
+                state.take().into_iter().for_each(MutexGuard::unlock_fair);
+            }
         }
     }
 
@@ -189,8 +189,8 @@ impl State {
     }
 
     /// Takes back a request, whether it was granted or still waits.
-    fn withdraw(&mut self, target: &LockTarget, request: Request) {
-        let EntryRef::Occupied(mut entry) = self.locks.entry_ref(target) else { panic!("an unknown lock is released") };
+    fn withdraw(&mut self, target: LockTarget, request: Request) {
+        let Entry::Occupied(mut entry) = self.locks.entry(target) else { panic!("an unknown lock is released") };
         let lock = entry.get_mut();
         lock.holders.retain(|(pid, modes)| {
             *modes &= if *pid == request.pid { !request.bit() } else { Modes::MAX };
