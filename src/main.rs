@@ -1,5 +1,6 @@
 //! The `tarn` command: flags, and the wiring of the services.
 
+mod allocator;
 mod data_folder;
 mod flags;
 mod http;
@@ -14,9 +15,6 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use flags::{Cli, ClusterCommand, Command};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();

@@ -42,6 +42,7 @@ pub struct Running {
 
 pub fn run(flags: &ProcessFlags, start: impl AsyncFnOnce(&Process<'_>) -> Result<Running>) -> Result<()> {
     let data = DataFolder::lock(&flags.data)?;
+    crate::allocator::purge_in_background()?;
     let listener = listen("--http-addr", &flags.http_addr)?;
     let process = Process { flags, data, status: Arc::default(), http_address: listener.local_addr()? };
     // Bucket requests, HTTP and the services' background work. Queries, raft and folds have threads of their own.

@@ -50,6 +50,8 @@ pub struct Limits {
     /// Beyond this much delta a database expires its oldest snapshots and makes writers wait.
     /// It asks for a fold at a quarter.
     pub delta_bytes: usize,
+    /// Until a base has been superseded for this long, writers wait for its snapshots and do not expire them.
+    pub snapshot_grace: Duration,
     /// A transaction that locks more keys of one table tries to lock the table instead.
     pub key_locks: usize,
     /// One session's temporary tables.
@@ -62,6 +64,7 @@ impl Default for Limits {
             cache_bytes: 256 << 20,
             write_set_bytes: 32 << 20,
             delta_bytes: 512 << 20,
+            snapshot_grace: Duration::from_secs(10),
             key_locks: 100_000,
             temporary_bytes: 1 << 30,
         }

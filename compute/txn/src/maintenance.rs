@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 
 use crate::replica::Follower;
 use crate::snapshot::OpenGeneration;
-use crate::{Database, Error, Result};
+use crate::{Database, Environment, Error, Result};
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// The delta asks for a fold at this fraction of its budget.
@@ -103,8 +103,8 @@ impl Task {
 }
 
 struct Maintenance {
-    /// Older bases that snapshots may still hold, oldest first.
-    superseded: Vec<Weak<OpenGeneration>>,
+    /// Older bases that snapshots may still hold, oldest first, and when each gave way to the next.
+    superseded: Vec<(Weak<OpenGeneration>, Duration)>,
     /// The base at the floor. It stays pinned for the sake of the runs committed after it.
     pruned: (Generation, Lsn),
     pinned: Vec<Generation>,
@@ -149,6 +149,11 @@ impl Maintenance {
         let mut is_settled = self.prune(database, false).await?;
         while database.is_over_budget() && self.pruned.1 < database.generation.load().lsn {
             if let Some(oldest) = self.held_generations().first() {
+                let Environment { clock, limits, .. } = &*database.environment;
+                // A replica cannot make the writers wait.
+                if !database.is_replica() && clock.monotonic() - self.superseded[0].1 < limits.snapshot_grace {
+                    break;
+                }
                 oldest.is_expired.store(true, Ordering::Release);
             }
             is_settled = self.prune(database, true).await?;
@@ -169,14 +174,16 @@ impl Maintenance {
             return Ok(());
         }
         database.publish(next.lsn);
-        self.superseded.push(Arc::downgrade(&database.generation.swap(Arc::new(next))));
+        let previous = Arc::downgrade(&database.generation.swap(Arc::new(next)));
+        self.superseded.push((previous, database.environment.clock.monotonic()));
         Ok(())
     }
 
     fn held_generations(&mut self) -> Vec<Arc<OpenGeneration>> {
         let is_held = |generation: &Arc<OpenGeneration>| !generation.is_expired.load(Ordering::Relaxed);
-        let held: Vec<_> = self.superseded.iter().filter_map(Weak::upgrade).filter(is_held).collect();
-        self.superseded = held.iter().map(Arc::downgrade).collect();
+        let mut held = Vec::new();
+        self.superseded
+            .retain(|(generation, _)| generation.upgrade().filter(is_held).map(|it| held.push(it)).is_some());
         held
     }
 

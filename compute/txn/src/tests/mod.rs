@@ -141,7 +141,8 @@ fn a_scan_that_skips_deleted_keys_still_sees_those_of_its_snapshot() {
 
 #[test]
 fn a_snapshot_that_holds_back_too_much_delta_expires() {
-    let node = Node::new(Limits { delta_bytes: 64 << 10, ..Limits::default() });
+    let node =
+        Node::new(Limits { delta_bytes: 64 << 10, snapshot_grace: std::time::Duration::ZERO, ..Limits::default() });
     let database = node.open();
     let row = table_with_rows(&database, 1);
     let old = begin(&database, 1, Isolation::RepeatableRead).view().unwrap();
@@ -152,6 +153,25 @@ fn a_snapshot_that_holds_back_too_much_delta_expires() {
         commit(&database, |transaction| transaction.put(&row(1), &[7; 1000]).unwrap());
     }
     assert!(matches!(old.get(&row(1)), Err(Error::SnapshotTooOld)));
+}
+
+#[test]
+fn writers_wait_for_a_young_snapshot() {
+    let snapshot_grace = std::time::Duration::MAX;
+    let node = Node::new(Limits { delta_bytes: 64 << 10, snapshot_grace, ..Limits::default() });
+    let database = node.open();
+    let row = table_with_rows(&database, 1);
+    std::thread::scope(|scope| {
+        let young = begin(&database, 1, Isolation::RepeatableRead).view().unwrap();
+        let write = || commit(&database, |transaction| transaction.put(&row(1), &[7; 1000]).unwrap());
+        let writer = scope.spawn(move || (0..200).for_each(|_| _ = write()));
+        while database.delta_bytes() <= 64 << 10 {
+            std::thread::yield_now();
+        }
+        database.checkpoint().unwrap();
+        assert_eq!(young.get(&row(1)).unwrap().unwrap(), &b"old"[..]);
+        assert!(!writer.is_finished());
+    });
 }
 
 #[test]

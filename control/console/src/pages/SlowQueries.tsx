@@ -24,7 +24,14 @@ JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace WHERE e.extname = 'pg_s
 
 const spent = (at: number) => (row: Row) => duration(Number(row[at]) / 1000);
 const COLUMNS: ListColumn<Row>[] = [
-  ["Statement", (row) => <code className="statement" tabIndex={0}>{row[1]}</code>],
+  [
+    "Statement",
+    (row) => (
+      <code className="statement" tabIndex={0}>
+        {row[1]}
+      </code>
+    ),
+  ],
   ["Calls", (row) => count(Number(row[2])), "number"],
   ["Total", spent(3), "number"],
   ["Mean", spent(4), "number"],
