@@ -171,18 +171,19 @@ def time_wakes(program: Path, tools: Path, folder: Path, large_rows: int) -> Non
 
 
 def time_reads(url: str, label: str) -> None:
-    """Reads are due at a fixed rate, and one that could not be sent on time counts its wait for the one before."""
-    times, backlog = [], 0.0
+    """Reads are due at a fixed rate. One's `queued` time adds how late it was sent because of those before it."""
+    times, queued, backlog = [], [], 0.0
     with psycopg.connect(url, autocommit=True) as connection:
         ends = time.perf_counter() + SECONDS
         while (began := time.perf_counter()) < ends:
             connection.execute("SELECT note FROM item WHERE id = %s", [1 + secrets.randbelow(READ_ROWS)]).fetchone()
-            seconds = backlog + time.perf_counter() - began
-            times.append(seconds * 1000)
-            backlog = max(seconds - 1 / READS_PER_SECOND, 0)
-            time.sleep(max(1 / READS_PER_SECOND - seconds, 0))
-    percentiles = statistics.quantiles(times, n=100)
-    print(f"| {label} | {percentiles[49]:.2f} | {percentiles[98]:.2f} | {max(times):.1f} |", flush=True)
+            times.append(time.perf_counter() - began)
+            queued.append(backlog + times[-1])
+            backlog = max(queued[-1] - 1 / READS_PER_SECOND, 0)
+            time.sleep(max(1 / READS_PER_SECOND - queued[-1], 0))
+    own, with_queue = (statistics.quantiles(each, n=100) for each in (times, queued))
+    figures = " | ".join(f"{seconds * 1000:.1f}" for seconds in (own[49], own[98], max(times), with_queue[98]))
+    print(f"| {label} | {figures} |", flush=True)
 
 
 def time_neighbours(program: Path, tools: Path, folder: Path, heavy_rows: int) -> None:
@@ -191,8 +192,8 @@ def time_neighbours(program: Path, tools: Path, folder: Path, heavy_rows: int) -
         light, heavy, script = tarn.url(), tarn.url(tenant="heavy"), folder / "heavy.sql"
         tarn.load(light, READ_ROWS)
         tarn.load(heavy, heavy_rows)
-        print(f"| Point reads (ms), beside {HEAVY_CONNECTIONS} connections of | p50 | p99 | Slowest |")
-        print("|---|--:|--:|--:|")
+        print(f"| Point reads (ms), beside {HEAVY_CONNECTIONS} connections of | p50 | p99 | Slowest | p99, queued |")
+        print("|---|--:|--:|--:|--:|")
         time_reads(light, "nothing")
         for name, work in HEAVY_WORK.items():
             script.write_text(work)

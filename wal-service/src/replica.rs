@@ -151,7 +151,9 @@ impl Replica {
         if self.group.get().is_none() {
             let _turn = self.joining.lock().await;
             if self.group.get().is_none() {
-                identity::write_group(&*self.member.setup.disk, to.group).await.map_err(text)?;
+                let written = identity::write_group(&*self.member.setup.disk, to.group).await;
+                // Otherwise it would go on reporting itself well, and control would keep choosing it.
+                written.inspect_err(|error| self.member.halt.raise(error)).map_err(text)?;
                 self.group.get_or_init(|| to.group);
             }
         }

@@ -97,3 +97,13 @@ fn new_replicas_start_from_the_bucket_only_when_the_operator_gives_up_the_old_di
     let cluster = cluster.with("TARN_FROM_BUCKET", true).started();
     assert_eq!(ask(&mut cluster.nodes[3].connect(), "TABLE t"), "1");
 }
+
+#[test]
+fn a_blank_replica_that_cannot_write_stops_instead_of_looking_well() {
+    let mut cluster = Cluster::unstarted(&["control", "wal"], Host::on_loopback);
+    cluster.spawn(1);
+    wait_until("the replica", || cluster.nodes[1].output().contains("is running").then_some(()));
+    fs::remove_dir_all(cluster.nodes[1].data()).unwrap();
+    cluster.spawn(0);
+    wait_until("it to stop", || cluster.nodes[1].output().contains("the log has stopped").then_some(()));
+}
