@@ -75,9 +75,7 @@ def last_compute(supervisor: int) -> int:
 
 
 def kill_during(tarn: psycopg.Connection, script: list[str], supervisor: int) -> float:
-    """Kills a helper a third of the way through the query, and gives the query's time."""
-    while f"Nodes: {COMPUTES}" not in explain(tarn, script):
-        time.sleep(0.5)
+    """Kills a helper a third of the way through the query, gives the query's time, and awaits the helper."""
     usual, expected = tpch.run(tarn, script)
     killer = threading.Timer(usual / 3, os.kill, [last_compute(supervisor), signal.SIGKILL])
     killer.start()
@@ -85,6 +83,8 @@ def kill_during(tarn: psycopg.Connection, script: list[str], supervisor: int) ->
     killer.join()
     if rows != expected:
         sys.exit("a query has a wrong answer after a kill")
+    while f"Nodes: {COMPUTES}" not in explain(tarn, script):
+        time.sleep(0.5)
     return seconds
 
 
