@@ -53,7 +53,9 @@ impl Registry {
         self.controls.subscribe()
     }
 
+    /// For the active control service to show. It knows that of itself sooner than any report says so.
     pub fn nodes(&self) -> Vec<Node> {
+        let own_address = self.controls.borrow()[0].clone();
         let (leader, now) = (self.leader().map(|leader| leader.address), self.clock.monotonic());
         let node = |(report, heard_at): &(Report, Duration)| {
             let is_up = now.saturating_sub(*heard_at) < DOWN_AFTER;
@@ -65,6 +67,8 @@ impl Registry {
             let role = match report.service {
                 Service::Wal if leader.as_ref() == Some(&report.listen) => NodeRole::Leader,
                 Service::Wal if report.is_active => NodeRole::Follower,
+                Service::Control if report.listen == own_address => NodeRole::Active,
+                Service::Control => NodeRole::Standby,
                 _ if is_up && report.is_active => NodeRole::Active,
                 _ => NodeRole::Standby,
             };

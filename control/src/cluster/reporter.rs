@@ -13,6 +13,8 @@ use tokio::task::JoinSet;
 use super::{GOODBYE, REPORT, REPORT_INTERVAL, Report, View};
 
 const ANSWER_TIME: Duration = Duration::from_secs(1);
+/// Until a process is first ready, so that the list of nodes hardly trails its `/readyz`.
+const STARTING_INTERVAL: Duration = Duration::from_millis(50);
 /// Control may simply be starting later.
 const QUIET_FAILURES: u32 = 12;
 
@@ -76,12 +78,13 @@ impl Shared {
     }
 
     async fn report_to(self: Arc<Self>, address: String, describe: Describe) {
-        let (client, mut failures) = (self.dialer.client(&address), 0);
+        let (client, mut failures, mut is_starting) = (self.dialer.client(&address), 0, true);
         loop {
             let request = (describe(), self.controls.borrow().clone());
             match client.call_within(ANSWER_TIME, REPORT, &request).await {
                 Ok(view) => {
                     failures = 0;
+                    is_starting &= request.0.trouble.is_some();
                     self.note(&address, view);
                 }
                 Err(error) => {
@@ -92,7 +95,8 @@ impl Shared {
                     }
                 }
             }
-            tokio::time::sleep(REPORT_INTERVAL).await;
+            let is_hurried = is_starting && failures == 0;
+            tokio::time::sleep(if is_hurried { STARTING_INTERVAL } else { REPORT_INTERVAL }).await;
         }
     }
 

@@ -136,3 +136,11 @@ fn a_replica_at_another_node_follows_through_the_owners_and_the_leaders_failover
     pass_on(&mut cluster.nodes[other].connect(), &mut replica, "INSERT INTO t VALUES (3)");
     assert_eq!(ask(&mut replica, "TABLE t"), "1 2 3");
 }
+
+#[test]
+fn the_control_service_that_answers_lists_itself_as_active_from_the_start() {
+    let cluster = Cluster::start(&["control", "control", "wal"]);
+    let nodes = cluster.operator().get("/v1/nodes");
+    let is_active_control = |node: &&serde_json::Value| node["service"] == "control" && node["role"] == "active";
+    assert_eq!(nodes.as_array().unwrap().iter().filter(is_active_control).count(), 1, "{nodes}");
+}
