@@ -164,7 +164,7 @@ fn writers_wait_for_a_young_snapshot() {
     std::thread::scope(|scope| {
         let young = begin(&database, 1, Isolation::RepeatableRead).view().unwrap();
         let write = || commit(&database, |transaction| transaction.put(&row(1), &[7; 1000]).unwrap());
-        let writer = scope.spawn(move || (0..200).for_each(|_| _ = write()));
+        let writer = scope.spawn(move || (0..200).for_each(|_| write()));
         while database.delta_bytes() <= 64 << 10 {
             std::thread::yield_now();
         }
