@@ -99,11 +99,15 @@ pub struct ControlFlags {
     #[command(flatten)]
     pub front: FrontFlags,
 
-    /// How many replicas of the log vote.
+    /// The most raft groups that the log has. Below that, it has as many as give every `tarn wal` a voter.
+    #[arg(long, env = "TARN_WAL_GROUPS", value_name = "COUNT", default_value_t = 32, value_parser = value_parser!(u16).range(1..=256))]
+    pub wal_groups: u16,
+
+    /// How many replicas vote in each group.
     #[arg(long, env = "TARN_WAL_REPLICAS", value_name = "COUNT", default_value_t = 3, value_parser = value_parser!(u8).range(1..=7))]
     pub wal_replicas: u8,
 
-    /// A spare replica of the log takes the place of a voter that is silent for this long.
+    /// Another process of the log takes the place of a voter that is silent for this long.
     #[arg(long, env = "TARN_REPLACE_AFTER", value_name = "TIME", default_value = "2m")]
     pub replace_after: humantime::Duration,
 

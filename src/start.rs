@@ -11,6 +11,7 @@ use tarn_control::api::{Management, Node, NodeRole, NodeState, Service, Topology
 use tarn_control::pools::Fleet;
 use tarn_format::TenantId;
 use tarn_platform::Clock;
+use tarn_platform::cluster::group::Placement;
 use tarn_platform::usage::Reporter;
 use tarn_wal::WalService;
 
@@ -86,7 +87,16 @@ impl Topology for OneProcess {
                 _ => (NodeRole::Active, None),
             };
             let state = if trouble.is_none() { NodeState::Ready } else { NodeState::NotReady };
-            Node { service, listen: self.address.to_string(), state, role, zone: None, trouble }
+            Node {
+                service,
+                listen: self.address.to_string(),
+                state,
+                role,
+                zone: None,
+                votes_in: None,
+                leads: None,
+                trouble,
+            }
         };
         [Service::Control, Service::Wal, Service::Storage, Service::Compute].map(node).into()
     }
@@ -96,6 +106,10 @@ impl Topology for OneProcess {
     }
 
     fn fleet(&self) -> Option<&Fleet> {
+        None
+    }
+
+    fn placement(&self) -> Option<&dyn Placement> {
         None
     }
 }

@@ -9,7 +9,7 @@ use url::Url;
 use crate::api::Api;
 use crate::output::confirm;
 
-pub const FIELDS: &[&str] = &["name", "state", "owner", "parent"];
+pub const FIELDS: &[&str] = &["name", "state", "owner", "parent", "log_group"];
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -30,6 +30,13 @@ pub enum Action {
     Show { name: String },
     /// Put a database to sleep until its next statement.
     Suspend { name: String },
+    /// Have another of a cluster's raft groups take a database's commits.
+    Move {
+        name: String,
+        /// Its number, as `tarn cluster status` shows it [default: the one that Tarn would choose]
+        #[arg(long, value_name = "GROUP")]
+        to: Option<u16>,
+    },
     /// Take a database back to a past moment, or bring back a dropped one.
     Restore {
         name: String,
@@ -66,6 +73,7 @@ impl Action {
             Self::List { dropped: true } => return api.print(&dropped()?, &["name", "dropped_at", "restorable_from"]),
             Self::Show { name } => api.get(route(&[&name])?)?,
             Self::Suspend { name } => api.post(route(&[&name, "suspend"])?, &Value::Null)?,
+            Self::Move { name, to } => api.post(route(&[&name, "move"])?, &json!({ "log_group": to }))?,
             Self::Restore { name, to } => api.post(route(&[&name, "restore"])?, &json!({ "to": to }))?,
             Self::Delete { name, yes } => {
                 confirm(&format!("Drop database \"{name}\" of tenant \"{}\"?", api.tenant), yes)?;

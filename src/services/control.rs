@@ -12,11 +12,13 @@ use tarn_control::pools::{Fleet, scale_forever};
 use tarn_control::{ControlService, Standing};
 use tarn_format::TenantId;
 use tarn_http::Forwarder;
+use tarn_platform::cluster::group::Placement;
 use tarn_platform::cluster::{Cluster, Seat, Service};
 use tarn_platform::compute::RemoteCompute;
 use tarn_platform::control::{DEFAULT_TENANT, FIRST_ROLE_OID, ScramVerifier};
 use tarn_platform::{BaseReaders, Clock, Control};
 use tarn_rpc::Router;
+use tarn_wal::LogClient;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
@@ -70,17 +72,30 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     let enrolment = member.enrol(Reporter::new(member.dialer.clone(), registry.controls()))?;
     let (log, cluster) = (enrolment.log.clone(), enrolment.cluster.clone());
     let standing = Standing::new(cluster.clone());
-    let [reported, reconciling, ruling, answering, troubled] = [(); 5].map(|()| standing.clone());
-    member.report(process, &enrolment.reporter, move |report| report.is_active = reported.is_active());
+    let [reconciling, ruling, answering, troubled] = [(); 4].map(|()| standing.clone());
+    member.report(process, &enrolment.reporter, |_| ());
 
     let mut tasks = JoinSet::new();
-    let policy = Policy { replace_after: *flags.replace_after, starts_from_bucket: flags.from_bucket };
+    let policy = Policy {
+        replace_after: *flags.replace_after,
+        max_groups: flags.wal_groups,
+        starts_from_bucket: flags.from_bucket,
+    };
     let is_active = move || reconciling.is_active();
     tasks.spawn(reconcile_forever(registry.clone(), bucket.clone(), member.dialer.clone(), policy, is_active));
     let fleet = Fleet::new(registry.clone(), cluster.clone(), launcher);
     tasks.spawn(scale_forever(fleet.clone(), standing.clone()));
     let (data, url, pg_address) = (process.data.clone(), process.http_url(), flags.front.advertise_pg.clone());
-    let api = Arc::new(Api { registry: registry.clone(), cluster, fleet, operator_token, data, url, pg_address });
+    let api = Arc::new(Api {
+        registry: registry.clone(),
+        log: log.clone(),
+        cluster,
+        fleet,
+        operator_token,
+        data,
+        url,
+        pg_address,
+    });
     let (ruled_log, bases) = (log.clone(), BaseReaders::new(bucket, BLOCK_CACHE_BYTES));
     tasks.spawn(
         async move { ruling.run(ruled_log, &bases, Clock::system(), |control| api.clone().prepare(control)).await },
@@ -110,6 +125,7 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
 
 struct Api {
     registry: Arc<Registry>,
+    log: Arc<LogClient>,
     cluster: Arc<Cluster>,
     fleet: Arc<Fleet>,
     operator_token: String,
@@ -152,5 +168,9 @@ impl Topology for Api {
 
     fn fleet(&self) -> Option<&Fleet> {
         Some(&self.fleet)
+    }
+
+    fn placement(&self) -> Option<&dyn Placement> {
+        Some(&*self.log)
     }
 }

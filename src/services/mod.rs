@@ -65,7 +65,7 @@ impl Member {
         };
         let dialer = Dialer::new(Arc::new(Tcp), credentials.clone(), Handle::current());
         let (listen, zone) = (address.clone(), flags.zone.clone());
-        let report = Report { service, listen, zone, trouble: None, is_active: true, replica: None, compute: None };
+        let report = Report { service, listen, zone, trouble: None, replicas: Vec::new(), compute: None };
         Ok(Self { address, credentials, dialer, listener, report })
     }
 

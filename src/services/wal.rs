@@ -1,4 +1,4 @@
-//! `tarn wal`: one replica of the log.
+//! `tarn wal`: one process of the replicated log.
 
 use std::sync::{Arc, Weak};
 
@@ -8,7 +8,7 @@ use tarn_platform::cluster::Service;
 use tarn_platform::runtime::{Priority, ServiceThread};
 use tarn_platform::{Bucket, Clock};
 use tarn_rpc::Router;
-use tarn_wal::{Limits, LocalDisk, Replica, Setup};
+use tarn_wal::{Directory, Host, Limits, LocalDisk, Setup};
 use tokio::runtime::Handle;
 
 use super::Member;
@@ -36,21 +36,19 @@ pub fn cannot_start(process: &Process<'_>) -> String {
 async fn start(process: &Process<'_>, flags: &WalFlags) -> Result<Running> {
     let member = Member::new(process, &flags.member, Service::Wal)?;
     let (thread, setup) = prepare(process, process.open_bucket().await?)?;
-    let replica = thread.handle().spawn(Replica::start(setup, member.dialer.on(thread.handle().clone()))).await?;
-    let replica = replica.with_context(|| cannot_start(process))?;
-
     let (reporter, mut router) = (Arc::new(member.reporter(&flags.controls)), Router::default());
-    let ([reported, troubled, halting], view) = ([(); 3].map(|()| replica.clone()), reporter.clone());
-    member.report(process, &reporter, move |report| {
-        (report.is_active, report.replica) = (reported.is_voter(), Some(reported.status()));
-    });
+    let directory = Directory { dialer: member.dialer.on(thread.handle().clone()), addresses: reporter.replicas() };
+    let host = thread.handle().spawn(Host::start(setup, directory)).await?.with_context(|| cannot_start(process))?;
+
+    let ([reported, troubled, halting], view) = ([(); 3].map(|()| host.clone()), reporter.clone());
+    member.report(process, &reporter, move |report| report.replicas = reported.statuses());
     let (greeting, address) = (member.greeting("wal"), member.address.clone());
-    replica.add_routes(&mut router);
+    host.add_routes(&mut router);
     member.answer(router, thread.handle())?;
 
-    let trouble = Box::new(move || troubled.trouble().filter(|_| !view.is_spare()));
+    let trouble = Box::new(move || troubled.trouble(&view.verdict()));
     let stop = async move {
-        replica.shutdown().await?;
+        host.shutdown().await?;
         reporter.leave(address).await;
         drop(thread);
         Ok(())

@@ -4,11 +4,13 @@
 
 use std::sync::Arc;
 
+use tarn_platform::cluster::group::Stint;
 use tarn_platform::fair::FairQueue;
 use tarn_platform::log::{Append, LogError};
 use tarn_platform::metrics;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::lanes::TailCommand;
 use crate::service::Node;
 use crate::state::Command;
 
@@ -21,36 +23,49 @@ const EAGER_ARCHIVE_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Queued {
     pub append: Append,
+    /// If it is for a lane.
+    pub stint: Option<Stint>,
+    /// A client has sent it before, and cannot tell what came of that.
+    pub is_repeated: bool,
     /// Dropped unanswered if the outcome is unknown.
     pub reply: oneshot::Sender<Result<(), LogError>>,
 }
 
 impl Queued {
+    pub(crate) fn new(append: Append, stint: Option<Stint>) -> (Self, oneshot::Receiver<Result<(), LogError>>) {
+        let (reply, outcome) = oneshot::channel();
+        (Self { append, stint, is_repeated: false, reply }, outcome)
+    }
+
     fn size_bytes(&self) -> usize {
         self.append.records.iter().map(|record| record.bytes().len()).sum()
     }
 }
 
-/// Cuts a queue of appends into entries.
+/// Cuts appends into entries.
 pub(crate) struct Batches {
-    queue: mpsc::UnboundedReceiver<Queued>,
-    arrived: Vec<Queued>,
+    pub arrived: Vec<Queued>,
     backlog: FairQueue<Queued>,
 }
 
-impl Batches {
-    pub(crate) fn new(queue: mpsc::UnboundedReceiver<Queued>) -> Self {
-        Self { queue, arrived: Vec::new(), backlog: FairQueue::new(CREDIT_BYTES) }
+impl Default for Batches {
+    fn default() -> Self {
+        Self { arrived: Vec::new(), backlog: FairQueue::new(CREDIT_BYTES) }
     }
+}
 
-    /// Waits until there is something to take. False if there never will be.
-    pub(crate) async fn arrival(&mut self) -> bool {
-        !self.backlog.is_empty() || self.queue.recv_many(&mut self.arrived, usize::MAX).await > 0
+impl Batches {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.arrived.is_empty() && self.backlog.is_empty()
     }
 
     pub(crate) fn take(&mut self) -> Vec<Queued> {
-        self.arrived.extend(std::iter::from_fn(|| self.queue.try_recv().ok()));
         fill_entry(std::mem::take(&mut self.arrived), &mut self.backlog)
+    }
+
+    /// Each tenant's are in order.
+    pub(crate) fn take_all(&mut self) -> Vec<Queued> {
+        std::iter::from_fn(|| self.backlog.pop()).chain(std::mem::take(&mut self.arrived)).collect()
     }
 }
 
@@ -71,13 +86,18 @@ fn fill_entry(arrived: Vec<Queued>, backlog: &mut FairQueue<Queued>) -> Vec<Queu
     entry
 }
 
-pub(crate) async fn append_forever(node: Arc<Node>, queue: mpsc::UnboundedReceiver<Queued>) {
-    let mut batches = Batches::new(queue);
-    while batches.arrival().await {
+pub(crate) async fn append_forever(node: Arc<Node>, mut queue: mpsc::UnboundedReceiver<Queued>) {
+    let mut batches = Batches::default();
+    while !batches.is_empty() || queue.recv_many(&mut batches.arrived, usize::MAX).await > 0 {
         wait_for_room(&node).await;
-        let as_command = |Queued { append, reply }| {
+        batches.arrived.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+        let as_command = |Queued { append, stint, reply, .. }| {
             metrics::LOG_RECORDS.add(append.records.len() as u64);
-            (Command::Append(append), reply)
+            let command = match stint {
+                Some(stint) => Command::Tails(TailCommand::Append(stint, append)),
+                None => Command::Append(append),
+            };
+            (command, reply)
         };
         let (commands, replies): (_, Vec<_>) = batches.take().into_iter().map(as_command).unzip();
         let Ok((_, outcomes)) = node.propose_all(commands).await else { return };
@@ -119,7 +139,7 @@ mod tests {
         let queued = |number: u64| {
             let (database, previous) = (DatabaseId(2 * tenant + number % 2), Lsn(number / 2));
             let append = Append { share, database, epoch: Default::default(), previous, records: vec![record.clone()] };
-            Queued { append, reply: oneshot::channel().0 }
+            Queued::new(append, None).0
         };
         (0..count).map(queued).collect()
     }

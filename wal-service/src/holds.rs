@@ -120,6 +120,11 @@ impl Holds {
         self.pins.iter().filter(move |(_, pins)| has_any(pins)).map(|(database, _)| *database)
     }
 
+    /// Whether it is open for writing.
+    pub(crate) fn has_writer(&self, database: DatabaseId) -> bool {
+        self.pins.get(&database).is_some_and(|pins| pins.writer.is_some())
+    }
+
     /// The writer's.
     pub(crate) fn set_pins(&mut self, database: DatabaseId, id: HolderId, in_use: Vec<Generation>) {
         self.change_pins(database, |pins| pins.writer = (!in_use.is_empty()).then_some((id, in_use)));

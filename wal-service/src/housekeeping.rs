@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use parking_lot::Mutex;
 use tarn_format::DatabaseId;
 use tarn_platform::log::Chore;
 use tokio::sync::watch;
 
-use crate::Halt;
 use crate::journal::Supply;
 use crate::raft::{self, Raft};
 use crate::service::Node;
 use crate::state::{Command, Life};
 use crate::streams::Streams;
+use crate::{Halt, lanes};
 
 /// A start from the bucket alone reads at most about this many archive objects.
 const OBJECTS_PER_INDEX: u64 = 32;
@@ -105,7 +106,7 @@ pub(crate) async fn sweep_forever(node: Arc<Node>) {
             (new_objects >= OBJECTS_PER_INDEX || new_objects > 0 && archive.is_all_folded()).then(|| archive.clone())
         };
         let Some(index) = index.filter(|_| node.tenure.is_valid()) else { continue };
-        match index.store_and_sweep(&node.bucket).await {
+        match index.store_and_sweep(&node.bucket).err_into().and_then(|()| lanes::sweep(&node)).await {
             Ok(()) => swept_at = index.sequence,
             Err(error) => tracing::debug!("the archive was not swept: {error}"),
         }

@@ -5,16 +5,19 @@
 //! journal forget them. [`tenure`] keeps a second deployment off the bucket.
 //!
 //! A [`WalService`] is the leader's work. With one voter it lasts as long as the process, and is called directly. In a
-//! cluster each [`Replica`] starts one whenever it is elected, and the other services use a [`LogClient`].
+//! cluster each replica of a [`Host`] starts one whenever it is elected, and the other services use a [`LogClient`].
+//! A large cluster spreads its commits over further groups, the [`lanes`].
 
 mod appender;
 mod archive;
 mod chores;
 mod disk;
 mod holds;
+mod host;
 mod housekeeping;
 mod identity;
 mod journal;
+mod lanes;
 mod past;
 mod raft;
 mod reading;
@@ -34,8 +37,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 pub use disk::{Disk, DiskFile, LocalDisk};
-pub use remote::{ClientSetup, LogClient};
-pub use replica::Replica;
+pub use host::Host;
+pub use remote::{ClientSetup, Directory, LogClient};
 pub use service::WalService;
 pub use start::{Setup, StartError};
 

@@ -44,7 +44,7 @@ impl Node {
                 let records = state.unarchived(database, after).cloned();
                 return Ok(take_bytes(records, max_bytes, |record| record.bytes().len()).collect());
             }
-            let extents = state.archive.extents_after(database, after).copied().take(MAX_EXTENTS_PER_READ);
+            let extents = state.extents_after(database, after).copied().take(MAX_EXTENTS_PER_READ);
             take_bytes(extents, max_bytes, |extent| extent.size_bytes as usize).collect()
         };
         if let Some(records) = self.read_extents(extents, after).await? {
@@ -90,7 +90,7 @@ impl Node {
 }
 
 /// The items up to and including the one that fills `max_bytes`.
-fn take_bytes<T>(
+pub(crate) fn take_bytes<T>(
     items: impl Iterator<Item = T>,
     max_bytes: usize,
     size: impl Fn(&T) -> usize,

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
+use tarn_platform::cluster::group::Stint;
 use tarn_platform::cluster::{HolderId, Seat};
 use tarn_platform::log::{Append, Chore, Claim, Lease, LogError, Progress, StreamStatus};
 use tarn_platform::{Bucket, Clock, Log, LogUpkeep};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::appender::Queued;
 use crate::chores::Chores;
@@ -22,9 +23,9 @@ use crate::streams::Streams;
 use crate::{Halt, Limits, tenure};
 
 /// How soon a caller who waits for the archive asks again, in case its records were still on their way to the disk.
-const ARCHIVE_NUDGE: Duration = Duration::from_millis(20);
+pub(crate) const ARCHIVE_NUDGE: Duration = Duration::from_millis(20);
 /// How long a read replica is kept waiting for more records.
-const TAIL_WAIT: Duration = Duration::from_secs(4);
+pub(crate) const TAIL_WAIT: Duration = Duration::from_secs(4);
 
 /// Dropping it stops the log as a crash would.
 pub struct WalService {
@@ -123,6 +124,14 @@ impl WalService {
         Ok(tenure::release(&self.node).await?)
     }
 
+    pub(crate) fn queue(&self, append: Append, stint: Option<Stint>) -> BoxFuture<'static, Result<(), LogError>> {
+        let ((queued, outcome), halt) = (Queued::new(append, stint), self.node.halt.clone());
+        self.appends.send(queued).ok();
+        Box::pin(async move {
+            outcome.await.unwrap_or_else(|_| Err(LogError::Unavailable(halt.reason().unwrap_or_default())))
+        })
+    }
+
     pub(crate) async fn claim_for(
         &self,
         database: DatabaseId,
@@ -194,11 +203,7 @@ impl Log for WalService {
     }
 
     fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {
-        let ((reply, outcome), halt) = (oneshot::channel(), self.node.halt.clone());
-        self.appends.send(Queued { append, reply }).ok();
-        Box::pin(async move {
-            outcome.await.unwrap_or_else(|_| Err(LogError::Unavailable(halt.reason().unwrap_or_default())))
-        })
+        self.queue(append, None)
     }
 
     fn check_writable(&self) -> Result<(), LogError> {
@@ -233,7 +238,8 @@ impl Log for WalService {
         let end = |state: &State| state.head(database).check_live().map(|()| state.head(database).last);
         let growth = {
             let mut streams = self.node.streams.lock();
-            (end(&streams.state)? <= after).then(|| streams.watch_tail(database))
+            let may_grow_here = streams.state.lanes.stint(database).is_none();
+            (end(&streams.state)? <= after && may_grow_here).then(|| streams.watch_tail(database))
         };
         if let Some(mut growth) = growth {
             self.node.unless_halted(tokio::time::timeout(TAIL_WAIT, growth.changed())).await?.ok();

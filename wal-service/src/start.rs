@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use uuid::Uuid;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Shelf};
 use crate::holds::THIS_PROCESS;
 use crate::journal::{JournalError, Supply};
 use crate::raft::{self, Leadership, LogStore, Machine, Peers, Raft, SOLE_VOTER};
@@ -75,13 +75,15 @@ impl WalService {
 }
 
 async fn start_alone(setup: Setup, halt: Halt) -> Result<WalService, StartError> {
-    if identity::read_group(&*setup.disk).await?.is_some() {
+    if !Shelf::numbers_in(&*setup.disk).await.map_err(JournalError::from)?.is_empty() {
         return Err(StartError::OtherTopology("tarn wal"));
     }
     let identity = identity::read_or_create(&*setup.disk).await?;
     let member = Member::open(setup, identity, SOLE_VOTER, Peers::none(), halt.clone()).await?;
     let leadership = raft::elect_sole_voter(&member.raft).await?;
-    member.lead(leadership, identity, halt).await
+    let service = member.lead(leadership, halt).await?;
+    member.keep_bucket(&service.node, identity).await.inspect_err(|error| service.node.halt.raise(error))?;
+    Ok(service)
 }
 
 impl Member {
@@ -101,9 +103,9 @@ impl Member {
         Ok(Self { setup, raft, streams, supply, halt })
     }
 
-    /// Serves until `halt` is raised, which must be no later than when the leadership ends.
-    pub(crate) async fn lead(&self, leadership: Leadership, log: Uuid, halt: Halt) -> Result<WalService, StartError> {
-        let Setup { bucket, clock, limits, background, .. } = &self.setup;
+    /// Serves until `halt` is raised, which must be no later than when the leadership ends. Appends wait for a tenure.
+    pub(crate) async fn lead(&self, leadership: Leadership, halt: Halt) -> Result<WalService, StartError> {
+        let Setup { bucket, clock, limits, .. } = &self.setup;
         let (appends, queue) = mpsc::unbounded_channel();
         let node = Arc::new(Node {
             raft: self.raft.clone(),
@@ -124,15 +126,20 @@ impl Member {
         tokio::spawn(revoke_on_halt(node.lease.clone(), halt.clone()));
         // It also waits until every earlier entry is applied.
         node.propose(Command::Evict(THIS_PROCESS)).await?;
-        join_bucket(&node, log).await?;
-
         halt.spawn_on(&Handle::current(), appender::append_forever(node.clone(), queue));
+        Ok(WalService { node, appends })
+    }
+
+    /// The work that only a first group has.
+    pub(crate) async fn keep_bucket(&self, node: &Arc<Node>, log: Uuid) -> Result<(), StartError> {
+        join_bucket(node, log).await?;
+        let (halt, background) = (&node.halt, &self.setup.background);
         halt.spawn_on(background, archive::archive_forever(node.clone()));
         halt.spawn_on(background, tenure::beat_forever(node.clone()));
         halt.spawn_on(background, housekeeping::ask_for_chores_forever(node.clone()));
         halt.spawn_on(background, housekeeping::expire_forever(node.clone()));
         halt.spawn_on(background, housekeeping::sweep_forever(node.clone()));
-        Ok(WalService { node, appends })
+        Ok(())
     }
 }
 

@@ -10,8 +10,9 @@ use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record, Versi
 use tarn_platform::cluster::{Holder, HolderId, Moment, Seat, Service};
 use tarn_platform::log::{Append, Claim, Lineage, LogError};
 
-use crate::archive::{ArchiveIndex, Contents, Cut};
+use crate::archive::{ArchiveIndex, Contents, Cut, CutStream, Extent, Object};
 use crate::holds::{Holds, Reader, THIS_PROCESS};
+use crate::lanes::{LaneCommand, Lanes, TailCommand, Tails};
 use crate::past::Past;
 
 /// Counted for every unarchived record on top of its bytes, for its share of the memory and disk around it.
@@ -67,6 +68,19 @@ pub(crate) enum Command {
         number: u64,
         heir: HolderId,
     },
+    Lanes(LaneCommand),
+    /// A lane's raft log has no other kind.
+    Tails(TailCommand),
+}
+
+impl Command {
+    pub(crate) fn records(&self) -> &[Record] {
+        match self {
+            Self::Append(append) | Self::Tails(TailCommand::Append(_, append)) => &append.records,
+            Self::Lanes(LaneCommand::Return(_, _, stretch)) => &stretch.records,
+            _ => &[],
+        }
+    }
 }
 
 /// Only `Command::Claim` and `Command::Follow` give a claim.
@@ -128,6 +142,9 @@ pub(crate) struct State {
     fresh: BTreeMap<DatabaseId, Fresh>,
     pub unarchived_bytes: u64,
     pub holds: Holds,
+    pub lanes: Lanes,
+    /// All that a lane has.
+    pub tails: Tails,
 }
 
 impl Versioned for State {
@@ -136,9 +153,11 @@ impl Versioned for State {
     const WHAT: &'static str = "the log's snapshot";
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Fresh {
     head: Head,
+    /// What a lane has uploaded and the archive does not list yet. It comes before the records.
+    shipped: Vec<Extent>,
     /// The unarchived records, which end at `head.last`.
     records: VecDeque<Record>,
     changed_at_index: u64,
@@ -169,7 +188,7 @@ impl State {
             Command::Assign(seat, heir) => self.holds.assign(seat, heir),
             Command::Pass { seat, holder, number, heir } => self.holds.pass(seat, holder, number, heir),
             Command::Publish(database, publication) => self.publish(database, publication)?,
-            Command::Retire(database, life) if life > self.head(database).life => self.retire(database, life),
+            Command::Retire(database, life) if life > self.head(database).life => self.retire(database, life)?,
             Command::Fork { branch, parent, through } => self.fork(branch, parent, through)?,
             Command::Detach(branch) => self.detach(branch),
             Command::SetWindow { database, window_us } if self.head(database).life <= Life::Sealed => {
@@ -183,6 +202,11 @@ impl State {
             }
             Command::Archived(contents) if contents.sequence == self.archive.sequence + 1 => self.archived(&contents),
             Command::Begin(archive) if !self.has_begun() => self.archive = archive,
+            Command::Lanes(command) => self.apply_to_lanes(command),
+            Command::Tails(command) => {
+                self.tails.apply(command)?;
+                self.unarchived_bytes = self.tails.cost_bytes();
+            }
             // Retries of commands that have taken effect.
             Command::Retire(..) | Command::Archived(_) | Command::Begin(_) => {}
             Command::SetWindow { .. } | Command::Expire { .. } | Command::Collected { .. } => {}
@@ -212,7 +236,7 @@ impl State {
         Lineage { ancestors: std::iter::successors(origin(database), |(parent, _)| origin(*parent)).collect() }
     }
 
-    /// The end of the archive, or for a branch that is not yet in it, the last record that it inherited.
+    /// The last record that is in the bucket, or that a branch which is not yet in the archive inherited.
     pub(crate) fn unarchived_after(&self, database: DatabaseId) -> Lsn {
         Lsn(self.head(database).last.0 - self.fresh.get(&database).map_or(0, |fresh| fresh.records.len() as u64))
     }
@@ -223,13 +247,53 @@ impl State {
         self.fresh.get(&database).into_iter().flat_map(move |fresh| fresh.records.iter().skip(skipped))
     }
 
+    /// Where the records are that are in the bucket and in no base.
+    pub(crate) fn extents_after(&self, database: DatabaseId, after: Lsn) -> impl Iterator<Item = &Extent> {
+        let shipped = self.fresh.get(&database).into_iter().flat_map(|fresh| &fresh.shipped);
+        self.archive.extents_after(database, after).chain(shipped.filter(move |extent| extent.last > after))
+    }
+
+    /// The objects that hold such records. Some come twice.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = Object> {
+        self.archive.objects().chain(self.fresh.values().flat_map(|fresh| &fresh.shipped).map(|extent| extent.object))
+    }
+
+    /// The streams that have unarchived records here.
+    pub(crate) fn being_written(&self) -> impl Iterator<Item = DatabaseId> {
+        self.fresh.iter().filter(|(_, fresh)| !fresh.records.is_empty()).map(|(database, _)| *database)
+    }
+
+    /// Adds records to a stream, less those that it has. They must not leave a gap.
+    pub(crate) fn extend(&mut self, database: DatabaseId, previous: Lsn, records: Vec<Record>) {
+        // One writer never gives two records the same LSN, so any overlap is a retry.
+        let already_accepted = self.head(database).last.0.checked_sub(previous.0).expect("a stream has no gap");
+        for record in records.into_iter().skip(already_accepted as usize) {
+            self.unarchived_bytes += cost_bytes(&record);
+            let fresh = self.change(database);
+            fresh.head.last = fresh.head.last.next();
+            fresh.records.push_back(record);
+        }
+    }
+
+    /// Adds records that a lane has uploaded, if they follow the stream's last and that is in the bucket.
+    pub(crate) fn extend_by_parcel(&mut self, database: DatabaseId, extent: Extent) {
+        if [self.head(database).last, self.unarchived_after(database)] == [extent.previous; 2] {
+            let fresh = self.change(database);
+            fresh.head.last = extent.last;
+            fresh.shipped.push(extent);
+        }
+    }
+
     pub(crate) fn is_archived(&self) -> bool {
         self.fresh.is_empty()
     }
 
     /// Everything that the next archive object must hold.
     pub(crate) fn cut(&self) -> Cut {
-        let stream = |(&database, fresh): (_, &Fresh)| (database, fresh.head.clone(), fresh.records.clone().into());
+        let stream = |(&database, fresh): (_, &Fresh)| {
+            let (head, shipped, records) = (fresh.head.clone(), fresh.shipped.clone(), fresh.records.clone().into());
+            (database, CutStream { head, shipped, records })
+        };
         Cut {
             incarnation: self.archive.incarnation,
             sequence: self.archive.sequence + 1,
@@ -241,23 +305,18 @@ impl State {
     fn append(&mut self, append: Append) -> Result<(), LogError> {
         let head = self.head(append.database);
         head.check_writer(append.epoch)?;
+        self.lanes.check_here(append.database)?;
         if !(head.claimed_at..=head.last).contains(&append.previous) {
             return Err(LogError::OutOfOrder { last: head.last });
         }
-        // One writer never gives two records the same LSN, so any overlap is a retry.
-        let already_accepted = (head.last.0 - append.previous.0) as usize;
-        for record in append.records.into_iter().skip(already_accepted) {
-            self.unarchived_bytes += cost_bytes(&record);
-            let fresh = self.change(append.database);
-            fresh.head.last = fresh.head.last.next();
-            fresh.records.push_back(record);
-        }
+        self.extend(append.database, append.previous, append.records);
         Ok(())
     }
 
     fn claim(&mut self, database: DatabaseId, right: Option<(Seat, HolderId)>) -> Result<Claim, LogError> {
         right.map_or(Ok(()), |(seat, holder)| self.holds.check_seated(seat, holder))?;
         self.head(database).check_live()?;
+        self.lanes.check_here(database)?;
         let holder = right.map_or(THIS_PROCESS, |(_, holder)| holder);
         self.holds.set_pins(database, holder, vec![self.head(database).generation()]);
         let incarnation = self.archive.incarnation;
@@ -306,7 +365,9 @@ impl State {
         }
     }
 
-    fn retire(&mut self, database: DatabaseId, life: Life) {
+    fn retire(&mut self, database: DatabaseId, life: Life) -> Result<(), LogError> {
+        self.lanes.check_here(database)?;
+        self.lanes.choose(database, None);
         self.holds.unpin_all(database);
         let head = &mut self.change(database).head;
         // Ends the epoch as a claim would, which also tells a writer that is only watching.
@@ -318,13 +379,15 @@ impl State {
         if life == Life::Erased {
             self.detach(database);
         }
+        Ok(())
     }
 
     fn archived(&mut self, contents: &Contents) {
         for (database, stream) in &contents.streams {
-            let count = (stream.head.last.0 - self.unarchived_after(*database).0) as usize;
+            let count = stream.head.last.0.saturating_sub(self.unarchived_after(*database).0) as usize;
             let fresh = self.fresh.get_mut(database).expect("only changed streams are archived");
             self.unarchived_bytes -= fresh.records.drain(..count).map(|record| cost_bytes(&record)).sum::<u64>();
+            fresh.shipped.retain(|extent| extent.last > stream.head.last);
             if fresh.changed_at_index <= contents.through_index {
                 self.fresh.remove(database);
             }
@@ -333,14 +396,13 @@ impl State {
     }
 
     fn change(&mut self, database: DatabaseId) -> &mut Fresh {
-        let unchanged =
-            || Fresh { head: self.archive.head(database).clone(), records: VecDeque::new(), changed_at_index: 0 };
+        let unchanged = || Fresh { head: self.archive.head(database).clone(), ..Fresh::default() };
         let fresh = self.fresh.entry(database).or_insert_with(unchanged);
         fresh.changed_at_index = self.applied_index;
         fresh
     }
 }
 
-fn cost_bytes(record: &Record) -> u64 {
+pub(crate) fn cost_bytes(record: &Record) -> u64 {
     record.bytes().len() as u64 + RECORD_OVERHEAD_BYTES
 }

@@ -6,18 +6,19 @@ use tarn_format::{DatabaseId, Epoch};
 use tarn_platform::log::{Append, Progress, Retention, StreamStatus};
 use tokio::sync::watch;
 
+use crate::lanes::{LaneCommand, TailCommand};
 use crate::state::{Command, Life, Outcome, State};
 
 pub(crate) struct Streams {
     pub state: State,
     max_unfolded_bytes: u64,
     watchers: HashMap<DatabaseId, watch::Sender<StreamStatus>>,
-    /// Each is dropped when its stream grows or ends.
+    /// Each is dropped when its stream grows, moves or ends.
     tailers: HashMap<DatabaseId, watch::Sender<()>>,
     /// The last entry that may have changed each stream's status, and the same in order of entry.
     announced_at: HashMap<DatabaseId, u64>,
     announcements: BTreeSet<(u64, DatabaseId)>,
-    /// The last entry that may have changed a status or the holders.
+    /// The last entry that may have changed a status, the holders or the lanes.
     pub news: watch::Sender<u64>,
     /// Signalled after each archive object and each heartbeat.
     pub progressed: watch::Sender<()>,
@@ -40,11 +41,7 @@ impl Streams {
     pub(crate) fn apply(&mut self, index: u64, commands: Vec<Command>) -> Vec<Outcome> {
         self.state.applied_index = index;
         let apply_one = |command: Command| {
-            if let Command::Append(Append { database, .. }) | Command::Retire(database, _) = &command
-                && !self.tailers.is_empty()
-            {
-                self.tailers.remove(database);
-            }
+            self.wake_tailers(&command);
             let affected = match &command {
                 Command::Claim(database, _)
                 | Command::Publish(database, _)
@@ -55,7 +52,14 @@ impl Streams {
                     contents.streams.keys().copied().collect()
                 }
                 Command::Begin(archive) => archive.streams.keys().copied().collect(),
-                Command::Enrol(..) | Command::Evict(_) | Command::Join(..) => {
+                Command::Tails(TailCommand::Settle(_)) => {
+                    self.progressed.send_replace(());
+                    Vec::new()
+                }
+                Command::Enrol(..)
+                | Command::Evict(_)
+                | Command::Join(..)
+                | Command::Lanes(LaneCommand::Open(..) | LaneCommand::Close(_)) => {
                     self.news.send_replace(index);
                     Vec::new()
                 }
@@ -66,6 +70,17 @@ impl Streams {
             outcome
         };
         commands.into_iter().map(apply_one).collect()
+    }
+
+    fn wake_tailers(&mut self, command: &Command) {
+        match command {
+            _ if self.tailers.is_empty() => {}
+            Command::Append(Append { database, .. })
+            | Command::Retire(database, _)
+            | Command::Lanes(LaneCommand::Lend(database, _) | LaneCommand::Return(database, ..))
+            | Command::Tails(TailCommand::Append(_, Append { database, .. })) => drop(self.tailers.remove(database)),
+            _ => {}
+        }
     }
 
     pub(crate) fn replace(&mut self, state: State) {
@@ -80,7 +95,7 @@ impl Streams {
         self.watchers.entry(database).or_insert_with(|| watch::Sender::new(status)).subscribe()
     }
 
-    /// It is closed when the stream next grows or ends.
+    /// It is closed when the stream next grows, moves or ends.
     pub(crate) fn watch_tail(&mut self, database: DatabaseId) -> watch::Receiver<()> {
         self.tailers.entry(database).or_default().subscribe()
     }

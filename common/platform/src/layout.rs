@@ -14,7 +14,7 @@ pub const INCARNATIONS: Series = Series("incarnations");
 pub const ARCHIVE: Series = Series("log/archive");
 /// Summaries of the archive up to the object of the same number.
 pub const ARCHIVE_INDEXES: Series = Series("log/index");
-/// The voters of a replicated log. The newest counts.
+/// The voters of a replicated log's first group. The newest counts.
 pub const ROSTERS: Series = Series("log/voters");
 
 impl Series {
@@ -25,6 +25,11 @@ impl Series {
     pub fn object(self, number: u64) -> Path {
         format!("{}/{number:020}", self.0).into()
     }
+}
+
+/// The records that the log's lanes have uploaded.
+pub fn parcels() -> Path {
+    "log/parcels".into()
 }
 
 pub fn heartbeat() -> Path {

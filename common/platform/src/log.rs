@@ -13,6 +13,7 @@ use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
 use tokio::sync::watch;
 
 use crate::cluster::Seat;
+use crate::cluster::group::Stint;
 use crate::fair::Share;
 use crate::{BucketError, Clock};
 
@@ -25,7 +26,7 @@ pub trait Log: Send + Sync {
 
     /// Queues the records *during the call*, which never blocks, and resolves once they are durable.
     ///
-    /// Appends take effect in the order of the calls, so a writer calls this inside its critical section without
+    /// A writer's appends take effect in the order of the calls, so it calls this inside its critical section without
     /// waiting for earlier appends: everything queued during one flush shares the next. If one is durable, so are all
     /// before it; if one fails, so do all after it. Dropping the future cancels nothing. While the bucket is down or
     /// the disk is full, the future waits.
@@ -110,7 +111,8 @@ pub trait LogUpkeep: Log {
     /// Refuses every later claim and append. The stream can still be forked.
     async fn seal(&self, database: DatabaseId) -> Result<(), LogError>;
 
-    /// Returns once everything accepted so far is in the bucket.
+    /// Returns once everything accepted so far is in the bucket, but for commits that are still in a lane. Those of
+    /// control never are, nor those that a fork has taken in.
     async fn archive(&self) -> Result<(), LogError>;
 
     /// Ends a database's stream for good, and has its objects erased, but for those that its branches still need.
@@ -210,7 +212,7 @@ pub struct Claim {
 /// Records that get the LSNs `previous + 1`, `previous + 2`, …
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Append {
-    /// Only one tenant's appends keep their order, so the tenant must be the same throughout an epoch.
+    /// Appends are queued by tenant, so the tenant must be the same throughout an epoch.
     pub share: Share,
     pub database: DatabaseId,
     pub epoch: Epoch,
@@ -253,6 +255,9 @@ pub enum LogError {
     Evicted,
     #[error("another storage node has taken over the database")]
     Reassigned,
+    /// Nothing was written. The log's client follows it, to that lane or else to the first group.
+    #[error("another of the log's groups takes the database's commits")]
+    Elsewhere(Option<Stint>),
 }
 
 impl From<BucketError> for LogError {
@@ -277,6 +282,10 @@ impl Lease {
 
     pub fn is_valid(&self) -> bool {
         (self.clock.monotonic().as_micros() as u64) < self.expires_us.load(Ordering::Acquire)
+    }
+
+    pub fn remaining(&self) -> Duration {
+        Duration::from_micros(self.expires_us.load(Ordering::Acquire)).saturating_sub(self.clock.monotonic())
     }
 
     /// `until` is on the monotonic clock.

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tarn_http::{ApiError, Body, Created, NoContent, Path, Query};
 use tarn_platform::Control;
+use tarn_platform::cluster::group::GroupNumber;
 use tarn_platform::control::{self, Change, FIRST_ROLE_OID, MAX_RESTORE_WINDOW_SECONDS, Tenant};
 
 use super::access::{By, InTenant};
@@ -52,6 +53,8 @@ pub(super) struct Database {
     size_bytes: u64,
     /// The compute node that serves it.
     node: Option<String>,
+    /// In a cluster, the group of the log that takes its commits just now.
+    log_group: Option<GroupNumber>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -65,6 +68,10 @@ pub(super) async fn view(management: &Management, tenant: &Tenant, database: &co
     let is_active = management.compute.is_active(tenant.id, database.id).await;
     let account = Account { tenant: tenant.id, database: Some(database.oid) };
     let size_bytes = management.control.0.usage.lock().ledger.stored_bytes(account);
+    let log_group = match management.topology.placement() {
+        Some(placement) => placement.group_of(database.id).await.ok(),
+        None => None,
+    };
     Database {
         name: database.name.clone(),
         owner: tenant.roles.get(&database.owner).map(|owner| owner.name.clone()).unwrap_or_default(),
@@ -74,6 +81,7 @@ pub(super) async fn view(management: &Management, tenant: &Tenant, database: &co
         restorable_from: format_time(tenant.restorable_from_us(database, management.clock.wall_us())),
         size_bytes,
         node: management.topology.owner(tenant.id).await,
+        log_group,
     }
 }
 

@@ -154,6 +154,11 @@ impl Management {
             .route("DELETE /v1/pools/{pool}", "Return a pool's tenant to the shared pool", pools::delete)
             .route("GET /v1/tenants/{tenant}/pool", "Show a tenant's own pool", pools::of_tenant)
             .route("POST /v1/tenants/{tenant}/move", "Move a tenant to another compute node", pools::move_tenant)
+            .route(
+                "POST /v1/tenants/{tenant}/databases/{database}/move",
+                "Move a database to another of the log's groups",
+                nodes::move_database,
+            )
             .route("GET /v1/nodes", "List the services", nodes::list)
     }
 }

@@ -3,6 +3,7 @@
 //! Every process reports to every control service, and none of that is stored. So control knows the log's replicas
 //! before there is a log to keep anything in, and a standby knows as much as the active one.
 
+mod forming;
 mod plan;
 mod reconcile;
 mod registry;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tarn_platform::cluster::Service;
-use tarn_platform::cluster::group::ReplicaStatus;
+use tarn_platform::cluster::group::{ReplicaStatus, Verdict};
 use tarn_platform::cluster::pool::ComputeStatus;
 use tarn_rpc::Method;
 
@@ -33,15 +34,14 @@ pub struct Report {
     pub zone: Option<String>,
     /// Why it is not ready.
     pub trouble: Option<String>,
-    /// Only a control service can be anything else.
-    pub is_active: bool,
-    pub replica: Option<ReplicaStatus>,
+    /// Only a process of the log has any.
+    pub replicas: Vec<ReplicaStatus>,
     pub compute: Option<ComputeStatus>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct View {
     replicas: Vec<String>,
-    /// The log has all its voters without the replica that asks.
-    is_spare: bool,
+    /// Of the process that asks.
+    verdict: Option<Verdict>,
 }

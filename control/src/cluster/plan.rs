@@ -1,12 +1,11 @@
-//! Which replicas should be the log's voters, and the next safe step towards that.
+//! Which replicas should be a group's voters, and the next safe step towards that.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tarn_platform::cluster::group::{ReplicaId, Roster, Step};
+use tarn_platform::cluster::group::{Group, ReplicaId, Roster, Step};
 use tarn_platform::cluster::rendezvous_score;
-use uuid::Uuid;
 
 use super::registry::{DOWN_AFTER, Leader};
 
@@ -14,10 +13,13 @@ use super::registry::{DOWN_AFTER, Leader};
 #[derive(Clone, Debug)]
 pub(super) struct Seen {
     pub id: ReplicaId,
-    pub group: Option<Uuid>,
+    pub group: Option<Group>,
     pub address: String,
     pub zone: Option<String>,
     pub silence: Duration,
+    /// How many groups with lower numbers have a voter in its process. Only those count, so that none gives way to
+    /// one that then gives way to it.
+    pub load: usize,
 }
 
 impl Seen {
@@ -27,7 +29,7 @@ impl Seen {
 }
 
 /// `None` until there are enough blank replicas.
-pub(super) fn first_roster(group: Uuid, replicas: &[Seen], wanted: usize) -> Option<Roster> {
+pub(super) fn first_roster(group: Group, replicas: &[Seen], wanted: usize) -> Option<Roster> {
     let blank: Vec<_> = replicas.iter().filter(|seen| seen.is_up() && seen.group.is_none()).collect();
     let chosen = choose(group, blank.clone(), &BTreeSet::new(), wanted);
     let voters = blank.into_iter().filter(|seen| chosen.contains(&seen.id)).map(|seen| (seen.id, seen.address.clone()));
@@ -51,7 +53,9 @@ pub(super) fn next_step(
     if shape.is_joint {
         return Some(Step::SetVoters(shape.voters.clone()));
     }
-    let usable = replicas.iter().filter(|seen| seen.is_up() && seen.group.is_none_or(|its| its == *group));
+    // One that has left never returns, as it may be dismissed at any time.
+    let is_usable = |seen: &&Seen| seen.group.is_none_or(|its| its == *group && shape.addresses.contains_key(&seen.id));
+    let usable = replicas.iter().filter(|seen| seen.is_up()).filter(is_usable);
     let has_moved = |seen: &&Seen| shape.addresses.get(&seen.id).is_some_and(|address| *address != seen.address);
     if let Some(moved) = usable.clone().find(has_moved) {
         return Some(Step::SetAddress(moved.id, moved.address.clone()));
@@ -60,7 +64,8 @@ pub(super) fn next_step(
     let as_seen = |id: &ReplicaId| {
         let address = shape.addresses[id].clone();
         // In a zone of its own, as nothing speaks for moving it.
-        let unheard = Seen { id: *id, group: None, zone: Some(address.clone()), address, silence: unheard_for };
+        let unheard =
+            Seen { id: *id, group: None, zone: Some(address.clone()), address, silence: unheard_for, load: 0 };
         replicas.iter().find(|seen| seen.id == *id).cloned().unwrap_or(unheard)
     };
     let (lost, kept): (Vec<_>, Vec<_>) = shape.voters.iter().map(as_seen).partition(|voter| {
@@ -92,13 +97,26 @@ pub(super) fn next_step(
     })
 }
 
-/// Spreads over zones first, then keeps the voters that there are, and then goes by rendezvous hashing.
-fn choose(group: Uuid, mut candidates: Vec<&Seen>, voters: &BTreeSet<ReplicaId>, wanted: usize) -> BTreeSet<ReplicaId> {
+/// Passes a group's lead away from a process in `leading`, if another voter is in none of those.
+pub(super) fn spread_lead(leader: &Leader, leading: &BTreeSet<String>) -> Option<Step> {
+    let Leader { shape, address, .. } = leader;
+    let heir = shape.voters.intersection(&shape.caught_up).find(|id| !leading.contains(&shape.addresses[id]))?;
+    leading.contains(address).then_some(Step::HandOver(*heir))
+}
+
+/// Spreads over zones first and then over processes, then keeps the voters that there are, and then goes by rendezvous hashing.
+fn choose(
+    group: Group,
+    mut candidates: Vec<&Seen>,
+    voters: &BTreeSet<ReplicaId>,
+    wanted: usize,
+) -> BTreeSet<ReplicaId> {
     let mut chosen = Vec::<&Seen>::new();
     while chosen.len() < wanted {
         candidates.sort_by_key(|seen| {
             let neighbours = chosen.iter().filter(|other| other.zone == seen.zone).count();
-            (Reverse(neighbours), voters.contains(&seen.id), rendezvous_score(group.as_u64_pair().0, seen.id))
+            let score = rendezvous_score(group.id.as_u64_pair().0, seen.id);
+            (Reverse((neighbours, seen.load)), voters.contains(&seen.id), score)
         });
         let Some(best) = candidates.pop() else { break };
         chosen.push(best);
@@ -109,14 +127,15 @@ fn choose(group: Uuid, mut candidates: Vec<&Seen>, voters: &BTreeSet<ReplicaId>,
 #[cfg(test)]
 mod tests {
     use tarn_platform::cluster::group::Shape;
+    use uuid::Uuid;
 
     use super::*;
 
-    const GROUP: Uuid = Uuid::from_u128(7);
+    const GROUP: Group = Group { id: Uuid::from_u128(7), first: Uuid::from_u128(7) };
     const REPLACE_AFTER: Duration = Duration::from_secs(60);
 
     fn seen(id: ReplicaId, address: &str, zone: &str) -> Seen {
-        Seen { id, group: None, address: address.into(), zone: Some(zone.into()), silence: Duration::ZERO }
+        Seen { id, group: None, address: address.into(), zone: Some(zone.into()), silence: Duration::ZERO, load: 0 }
     }
 
     /// Takes steps from voters 1, 2 and 3 at a, b and c until there is none. Replicas that are up catch up at once.
@@ -134,6 +153,7 @@ mod tests {
                 }
                 Step::RemoveLearner(id) => drop(leader.shape.addresses.remove(&id)),
                 Step::HandOver(id) => leader.id = id,
+                Step::OpenLane(..) | Step::CloseLane(_) => panic!("{step:?} is not about members"),
                 Step::SetVoters(voters) => {
                     assert!(
                         voters.contains(&leader.id)
@@ -188,6 +208,17 @@ mod tests {
         assert_eq!(steps(1, &replicas, 5).last(), Some(&Step::SetVoters([1, 2, 3, 4, 5].into())));
         replicas[1].address = "f".into();
         assert_eq!(steps(1, &replicas, 3), [Step::SetAddress(2, "f".into())]);
+    }
+
+    #[test]
+    fn a_voter_moves_to_an_idle_process_in_its_zone_but_not_to_one_that_has_left() {
+        let mut replicas = [seen(1, "a", "x"), seen(2, "b", "y"), seen(3, "c", "z"), seen(4, "d", "z")];
+        replicas[1].load = 1;
+        assert_eq!(steps(1, &replicas, 3), []);
+        replicas[2].load = 1;
+        assert_eq!(steps(1, &replicas, 3), [Step::AddLearner(4, "d".into()), Step::SetVoters([1, 2, 4].into())]);
+        replicas[3].group = Some(GROUP);
+        assert_eq!(steps(1, &replicas, 3), []);
     }
 
     #[test]

@@ -1,56 +1,50 @@
-//! Forms the log's group, and keeps it at full strength.
-//!
-//! The newest *roster* in the bucket names the group's voters. Each is created only if absent, so two control services
-//! form the same group. A new group starts from the bucket, without the last seconds of the old one's commits. So one is
-//! formed only when those are known to be gone, or the operator has given them up.
+//! Keeps the log's groups at full strength, and as many of them as it takes to give every process work.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-use serde::{Deserialize, Serialize};
-use tarn_format::Versioned;
-use tarn_platform::cluster::group::{FORM, RESHAPE, Roster};
-use tarn_platform::{Bucket, BucketError, layout};
+use tarn_platform::Bucket;
+use tarn_platform::cluster::group::{
+    DISMISS, FIRST_GROUP, Files, Group, GroupNumber, IS_NEEDLESS, RESHAPE, ReplicaId, Step,
+};
 use tarn_rpc::Dialer;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::registry::Leader;
-use super::{REPORT_INTERVAL, Registry, plan};
+use super::forming::{Founder, summon};
+use super::plan::{self, Seen};
+use super::registry::{DOWN_AFTER, Leader};
+use super::{REPORT_INTERVAL, Registry};
 
 const STEP_TIME: Duration = Duration::from_secs(6);
-const FORM_TIME: Duration = Duration::from_secs(2);
-/// Between looks at the bucket while the log has no leader.
-const FORM_INTERVAL: Duration = Duration::from_millis(500);
+const DISMISS_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Policy {
-    /// How long a voter may be silent before a spare takes its place.
+    /// How long a voter may be silent before another takes its place, and a lane be needless before it is closed.
     pub replace_after: Duration,
-    /// Form a new group if no voter of the old one is running.
+    pub max_groups: GroupNumber,
+    /// Form a new first group if no voter of the old one is running.
     pub starts_from_bucket: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredRoster(Roster);
-
-impl Versioned for StoredRoster {
-    const MAGIC: [u8; 4] = *b"TGRP";
-    const VERSION: u8 = 1;
-    const WHAT: &'static str = "the list of the log's voters";
 }
 
 struct Reconciler {
     registry: Arc<Registry>,
-    bucket: Bucket,
     dialer: Dialer,
     policy: Policy,
-    /// The last that was seen in the bucket or put there.
-    stored: Option<Roster>,
-    has_complained: bool,
+    /// Since when each of these lanes has had no leader, or has been one too many.
+    doubted_since: BTreeMap<Uuid, Instant>,
 }
 
-/// Every control service may form the group, as none can be active without it. Only the active one changes it.
+/// What the groups with lower numbers take up.
+#[derive(Default)]
+struct Taken {
+    voters: Vec<String>,
+    leaders: BTreeSet<String>,
+}
+
+/// Every control service may form the first group, as none can be active without it. Only the active one does the rest.
 pub async fn reconcile_forever(
     registry: Arc<Registry>,
     bucket: Bucket,
@@ -58,13 +52,23 @@ pub async fn reconcile_forever(
     policy: Policy,
     is_active: impl Fn() -> bool,
 ) {
-    let mut reconciler = Reconciler { registry, bucket, dialer, policy, stored: None, has_complained: false };
+    let mut founder = Founder::new(registry.clone(), bucket);
+    let mut reconciler = Reconciler { registry, dialer, policy, doubted_since: BTreeMap::new() };
     loop {
         tokio::time::sleep(REPORT_INTERVAL).await;
-        let outcome = match reconciler.registry.leader() {
-            Some(leader) if is_active() => reconciler.reshape(leader).await,
+        let leaders = reconciler.registry.leaders();
+        let outcome = match &leaders[&FIRST_GROUP] {
+            Some(first) if is_active() => {
+                reconciler.tend(first, &leaders).await;
+                let recorded = founder.record(first).await;
+                // A former voter that the bucket still names would look wiped, and all of them like a lost log.
+                if recorded.is_ok() {
+                    reconciler.dismiss_needless(first, &leaders).await;
+                }
+                recorded
+            }
             Some(_) => Ok(()),
-            None => reconciler.form().await,
+            None => founder.form(&reconciler.dialer, policy.starts_from_bucket).await,
         };
         if let Err(error) = outcome {
             tracing::debug!(%error, "the list of the log's voters is out of reach");
@@ -73,70 +77,93 @@ pub async fn reconcile_forever(
 }
 
 impl Reconciler {
-    async fn reshape(&mut self, leader: Leader) -> Result<(), BucketError> {
-        let (registry, shape) = (&self.registry, &leader.shape);
-        let (wanted, replace_after) = (registry.wanted_voters(), self.policy.replace_after);
-        if let Some(step) = plan::next_step(&leader, &registry.replicas(), wanted, replace_after, registry.age()) {
-            let (client, request) = (self.dialer.client(&leader.address), (shape.revision, step));
-            match client.call_within(STEP_TIME, RESHAPE, &request).await {
-                Ok(Ok(())) => tracing::info!(step = ?request.1, "the log's group has changed"),
-                refusal => tracing::debug!(?refusal, "the log's group has not changed"),
+    async fn tend(&mut self, first: &Leader, leaders: &BTreeMap<GroupNumber, Option<Leader>>) {
+        let (wanted, replace_after) = (self.registry.wanted_voters(), self.policy.replace_after);
+        let (mut taken, mut is_settled) = (Taken::default(), true);
+        for leader in leaders.values().flatten() {
+            let replicas = self.candidates(leader.group, &taken);
+            let step = plan::next_step(leader, &replicas, wanted, replace_after, self.registry.age());
+            let is_whole = leader.shape.is_whole(wanted);
+            let step = step.or_else(|| plan::spread_lead(leader, &taken.leaders).filter(|_| is_whole));
+            is_settled &= is_whole && step.is_none();
+            if let Some(step) = step {
+                self.order(leader, step).await;
+            }
+            taken.voters.extend(leader.shape.voters.iter().map(|id| leader.shape.addresses[id].clone()));
+            taken.leaders.insert(leader.address.clone());
+        }
+
+        let (group_count, earlier) = (self.wanted_groups(), std::mem::take(&mut self.doubted_since));
+        for (number, lane) in &first.shape.lanes {
+            let (group, is_led) = (lane.roster.group, leaders[number].is_some());
+            if !is_led {
+                summon(&self.dialer, &lane.roster, &self.candidates(group, &taken)).await;
+            }
+            if !is_led || lane.is_closing || *number > group_count {
+                let since = earlier.get(&group.id).copied().unwrap_or_else(Instant::now);
+                self.doubted_since.insert(group.id, since);
+                if lane.is_closing || since.elapsed() >= replace_after {
+                    self.order(first, Step::CloseLane(group.id)).await;
+                }
             }
         }
-        let voters = shape.addresses.clone().into_iter().filter(|(id, _)| shape.voters.contains(id));
-        let roster = Roster { group: leader.group, voters: voters.collect() };
-        if self.stored.as_ref() != Some(&roster) {
-            let (number, newest) = self.newest().await?;
-            if newest.is_none_or(|newest| newest.group == roster.group && newest != roster) {
-                self.store(number + 1, &roster).await?;
-            }
-            self.stored = Some(roster);
+
+        let group = Group { id: Uuid::new_v4(), first: first.group.id };
+        if let Some(number) = (FIRST_GROUP..=group_count).find(|number| !leaders.contains_key(number))
+            && is_settled
+            && let Some(roster) = plan::first_roster(group, &self.candidates(group, &taken), wanted)
+        {
+            self.order(first, Step::OpenLane(number, roster)).await;
         }
-        Ok(())
     }
 
-    async fn form(&mut self) -> Result<(), BucketError> {
-        let mut replicas = self.registry.replicas();
-        replicas.retain(plan::Seen::is_up);
-        if replicas.is_empty() {
-            return Ok(());
+    fn wanted_groups(&self) -> GroupNumber {
+        let silence_limit = self.policy.replace_after.max(DOWN_AFTER);
+        let processes = self.registry.hosts().iter().filter(|(_, silence)| *silence < silence_limit).count();
+        let needed = processes.div_ceil(self.registry.wanted_voters());
+        needed.try_into().unwrap_or(GroupNumber::MAX).min(self.policy.max_groups)
+    }
+
+    /// A process is in one first group at most, so that two logs never contend for a bucket through it.
+    fn candidates(&self, group: Group, taken: &Taken) -> Vec<Seen> {
+        let mut replicas = self.registry.replicas(|other| other == group || other.is_first() && group.is_first());
+        for seen in &mut replicas {
+            seen.load = taken.voters.iter().filter(|address| **address == seen.address).count();
         }
-        let (number, newest) = self.newest().await?;
-        let is_running = |id: &_| replicas.iter().any(|seen| seen.id == *id);
-        let is_over = newest.as_ref().is_none_or(|Roster { voters, .. }| match self.policy.starts_from_bucket {
-            true => !voters.keys().any(is_running) && self.registry.age() > super::registry::DOWN_AFTER,
-            false => voters.iter().all(|(id, address)| plan::is_wiped(*id, address, &replicas)),
-        });
-        let is_any_missing = newest.iter().flat_map(|roster| roster.voters.keys()).any(|id| !is_running(id));
-        let roster = match plan::first_roster(Uuid::new_v4(), &replicas, self.registry.wanted_voters()) {
-            Some(roster) if is_over => {
-                self.store(number + 1, &roster).await?;
-                tracing::info!(voters = ?roster.voters.values(), "forming the log's group");
-                Some(roster)
-            }
-            Some(_) if is_any_missing && !std::mem::replace(&mut self.has_complained, true) => {
-                tracing::warn!(
-                    voters = ?newest.iter().flat_map(|roster| roster.voters.values()).collect::<Vec<_>>(),
-                    "waiting for the log's voters; if their disks are gone for good, start control with --from-bucket"
-                );
-                newest
-            }
-            _ => newest,
-        };
-        let (Some(roster), dialer) = (roster, &self.dialer) else { return Ok(()) };
-        let voters = replicas.iter().filter(|seen| roster.voters.contains_key(&seen.id));
-        join_all(voters.map(async |seen| dialer.client(&seen.address).call_within(FORM_TIME, FORM, &roster).await))
-            .await;
-        tokio::time::sleep(FORM_INTERVAL).await;
-        Ok(())
+        replicas
     }
 
-    async fn newest(&self) -> Result<(u64, Option<Roster>), BucketError> {
-        let Some(number) = self.bucket.list_series(layout::ROSTERS).await?.pop() else { return Ok((0, None)) };
-        Ok((number, Some(self.bucket.get_sealed::<StoredRoster>(&layout::ROSTERS.object(number)).await?.0)))
+    async fn order(&self, leader: &Leader, step: Step) {
+        let (client, request) = (self.dialer.client(&leader.address), (leader.id, leader.shape.revision, step));
+        match client.call_within(STEP_TIME, RESHAPE, &request).await {
+            Ok(Ok(())) => tracing::info!(group = %leader.group.id, step = ?request.2, "a group of the log has changed"),
+            refusal => tracing::debug!(?refusal, "a group of the log has not changed"),
+        }
     }
 
-    async fn store(&self, number: u64, roster: &Roster) -> Result<(), BucketError> {
-        self.bucket.create(&layout::ROSTERS.object(number), StoredRoster(roster.clone()).seal()).await
+    async fn dismiss_needless(&self, first: &Leader, leaders: &BTreeMap<GroupNumber, Option<Leader>>) {
+        for (host, _) in self.registry.hosts().into_iter().filter(|(_, silence)| *silence < DOWN_AFTER) {
+            for (id, group) in host.replicas.iter().filter_map(|replica| Some((replica.id, replica.group?))) {
+                let is_open = group.is_first() || first.shape.lanes.values().any(|lane| lane.roster.group == group);
+                let judge = match leaders.values().flatten().find(|leader| leader.group == group) {
+                    Some(leader) => Some(leader).filter(|leader| !leader.shape.addresses.contains_key(&id)),
+                    None => Some(first).filter(|_| !is_open),
+                };
+                if let Some(judge) = judge {
+                    self.dismiss(judge, &host.listen, group, id).await;
+                }
+            }
+        }
+    }
+
+    /// Reports may be out of date, so a leader is asked first.
+    async fn dismiss(&self, judge: &Leader, address: &str, group: Group, id: ReplicaId) {
+        let verdict =
+            self.dialer.client(&judge.address).call_within(DISMISS_TIME, IS_NEEDLESS, &(judge.id, group, id)).await;
+        if verdict.unwrap_or(false) {
+            // A lane of an earlier log may hold commits that were given up with that.
+            let files = if group.first == judge.group.first { Files::Remove } else { Files::SetAside };
+            self.dialer.client(address).call_within(DISMISS_TIME, DISMISS, &(id, files)).await.ok();
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tarn_platform::cluster::group::Verdict;
 use tarn_rpc::Dialer;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -48,9 +49,9 @@ impl Reporter {
         self.shared.replicas.subscribe()
     }
 
-    /// Whether the log has all its voters without this replica.
-    pub fn is_spare(&self) -> bool {
-        self.shared.views.lock().values().any(|view| view.is_spare)
+    /// On this process's replicas, from a control service that answers and knows the log's leader.
+    pub fn verdict(&self) -> Verdict {
+        self.shared.views.lock().values().find_map(|view| view.verdict.clone()).unwrap_or_default()
     }
 
     /// Takes this process off the lists.
@@ -89,7 +90,7 @@ impl Shared {
                 }
                 Err(error) => {
                     failures += 1;
-                    self.views.lock().entry(address.clone()).or_default().is_spare = false;
+                    self.views.lock().entry(address.clone()).or_default().verdict = None;
                     if failures == QUIET_FAILURES {
                         tracing::warn!(%error, "a control service does not take this process's reports");
                     }

@@ -11,7 +11,8 @@ const COMPUTE: usize = 5;
 
 #[test]
 fn spares_take_the_place_of_every_voter_in_turn() {
-    let mut cluster = Cluster::unstarted(THREE_VOTERS, Host::on_loopback).with("TARN_REPLACE_AFTER", "2s").started();
+    let cluster = Cluster::unstarted(THREE_VOTERS, Host::on_loopback).with("TARN_WAL_GROUPS", 1);
+    let mut cluster = cluster.with("TARN_REPLACE_AFTER", "2s").started();
     let bank = Bank::open(&cluster);
     for voter in cluster.all("wal") {
         let spare = cluster.add("wal", Host::on_loopback());

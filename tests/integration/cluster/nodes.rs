@@ -152,7 +152,7 @@ impl Cluster {
         })
     }
 
-    fn at(&self, listen: &Value) -> Option<usize> {
+    pub fn at(&self, listen: &Value) -> Option<usize> {
         self.nodes.iter().position(|node| *listen == node.listen())
     }
 }
@@ -219,6 +219,10 @@ impl Node {
     /// A clean stop.
     pub fn stop(&mut self) {
         self.signal(libc::SIGTERM);
+        self.wait_for_clean_exit();
+    }
+
+    pub fn wait_for_clean_exit(&mut self) {
         assert!(wait_until("a process to exit", || self.process().child.try_wait().unwrap()).success());
         self.kill();
     }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use rand::RngExt;
 use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use tarn_platform::cluster::Service;
-use tarn_platform::cluster::group::{ReplicaId, Shape};
+use tarn_platform::cluster::group::{Group, ReplicaId, Shape};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
@@ -22,6 +23,7 @@ use crate::trace;
 const RESTART_DELAY: Duration = Duration::from_millis(500);
 /// Leases allow for clocks whose speeds differ by a tenth.
 const SECOND_US: std::ops::Range<u64> = 960_000..1_040_000;
+const WAL_HOSTS: [&str; 7] = ["wal-1", "wal-2", "wal-3", "wal-4", "wal-5", "wal-6", "wal-7"];
 
 pub struct Cluster {
     pub world: Arc<World>,
@@ -49,7 +51,7 @@ impl Cluster {
     pub fn new(random: &mut StdRng) -> Self {
         let kinds: [(Service, &[&'static str]); 4] = [
             (Service::Control, &["control-1", "control-2"][..random.random_range(1..=2)]),
-            (Service::Wal, &["wal-1", "wal-2", "wal-3", "wal-4"][..VOTERS + usize::from(random.random_bool(0.3))]),
+            (Service::Wal, &WAL_HOSTS[..*[3, 3, 4, 4, 5, 7].choose(random).unwrap()]),
             (Service::Storage, &["storage-1", "storage-2"][..random.random_range(1..=2)]),
             (Service::Compute, &["compute-1", "compute-2"]),
         ];
@@ -120,26 +122,39 @@ impl Cluster {
         self.rouse(host);
     }
 
-    /// The replica that leads in the latest term, and the group as it sees it.
-    pub fn leader(&self) -> Option<(Host, Shape)> {
-        let shape = |(host, machine): (Host, &Machine)| {
-            let replica = machine.life.as_ref()?.process.replica.get()?;
-            Some((host, machine.clock.apply(|| replica.status().shape)?))
+    /// Of each group, first that of the first: who leads in the latest term, and the group as it sees it.
+    pub fn leaders(&self) -> Vec<Option<(Host, Shape)>> {
+        let statuses: Vec<_> = self
+            .logs()
+            .flat_map(|(host, log)| {
+                self.machines[host].clock.apply(|| log.statuses()).into_iter().map(move |status| (host, status))
+            })
+            .collect();
+        let leader = |is_wanted: &dyn Fn(Group) -> bool| {
+            let members = statuses.iter().filter(|(_, status)| status.group.is_some_and(is_wanted));
+            members
+                .filter_map(|(host, status)| Some((*host, status.shape.clone()?)))
+                .max_by_key(|(_, shape)| shape.term)
         };
-        self.machines.iter().enumerate().filter_map(shape).max_by_key(|(_, shape)| shape.term)
+        let first = leader(&Group::is_first);
+        let lanes = first.iter().flat_map(|(_, shape)| shape.lanes.values());
+        std::iter::once(first.clone()).chain(lanes.map(|lane| leader(&|group| group == lane.roster.group))).collect()
     }
 
     /// The voters' hosts, if all are running and up to date, so that the log can afford to lose one's disk.
-    pub fn whole_group(&self) -> Option<Vec<Host>> {
-        let (_, shape) = self.leader()?;
-        let host_of = |id: &ReplicaId| {
-            self.machines.iter().position(|machine| {
-                let replica = machine.life.as_ref().and_then(|life| life.process.replica.get());
-                replica.is_some_and(|replica| replica.status().id == *id && replica.is_voter())
-            })
-        };
-        let is_settled = !shape.is_joint && shape.addresses.len() == VOTERS && shape.caught_up == shape.voters;
-        shape.voters.iter().map(host_of).collect::<Option<_>>().filter(|_| is_settled)
+    pub fn whole_log(&self) -> Option<Vec<Host>> {
+        let host_of = |id: &ReplicaId| self.logs().find(|(_, log)| log.voters().contains(id)).map(|(host, _)| host);
+        let mut hosts = Vec::new();
+        for leader in self.leaders() {
+            let (_, shape) = leader.filter(|(_, shape)| shape.is_whole(VOTERS) && shape.addresses.len() == VOTERS)?;
+            hosts.extend(shape.voters.iter().map(host_of).collect::<Option<Vec<_>>>()?);
+        }
+        Some(hosts)
+    }
+
+    fn logs(&self) -> impl Iterator<Item = (Host, &Arc<tarn_wal::Host>)> {
+        let machines = self.machines.iter().enumerate();
+        machines.filter_map(|(host, machine)| Some((host, machine.life.as_ref()?.process.log.get()?)))
     }
 
     fn rouse(&mut self, host: Host) {
@@ -160,7 +175,7 @@ impl Cluster {
                 service: *service,
                 disk: disk.clone(),
                 stop: Default::default(),
-                replica: Default::default(),
+                log: Default::default(),
             });
             let runtime = clock.apply(|| Builder::new_current_thread().enable_all().build().unwrap());
             Life { exit: runtime.spawn(process.clone().run()), process, runtime }

@@ -96,8 +96,8 @@ pub fn run(seed: u64) -> String {
     let calm_since = kernel::now();
     let stalled = |cluster: &Cluster| cluster.world.ledger.lock().unfolded_since(calm_since);
     let has_recovered =
-        cluster.run_until(RECOVERY, |cluster| stalled(cluster).is_empty() && cluster.whole_group().is_some());
-    assert!(has_recovered, "no progress: stalled are {:?}, and the log is {:?}", stalled(&cluster), cluster.leader());
+        cluster.run_until(RECOVERY, |cluster| stalled(cluster).is_empty() && cluster.whole_log().is_some());
+    assert!(has_recovered, "no progress: stalled are {:?}, and the log is {:?}", stalled(&cluster), cluster.leaders());
     let (tally, deletions) = (cluster.world.ledger.lock().tally, &cluster.world.objects.deletions);
     let (recovery, deletions) = (kernel::now() - calm_since, deletions.load(Ordering::Relaxed));
     format!("trace {:016x}, {tally:?}, {deletions} deletions, recovered in {recovery:.1?}", trace::hash())
@@ -165,7 +165,13 @@ impl Storm {
     fn victims(&mut self, fault: Fault) -> Vec<Host> {
         let Self { cluster, random, .. } = self;
         let (everyone, replicas): (Vec<_>, _) = ((0..cluster.machines.len()).collect(), cluster.hosts(Service::Wal));
-        let leader = cluster.leader().map(|(host, _)| host).filter(|_| random.random_bool(0.35));
+        let leader = cluster
+            .leaders()
+            .choose(random)
+            .cloned()
+            .flatten()
+            .map(|(host, _)| host)
+            .filter(|_| random.random_bool(0.35));
         let mut one_of = |hosts: &[Host]| hosts.choose(random).copied();
         let victim = match fault {
             Fault::Split => return everyone.into_iter().filter(|_| random.random()).collect(),
@@ -182,7 +188,7 @@ impl Storm {
                 alone => leader.or(alone),
             },
             Fault::FreezeOwner => cluster.world.ledger.lock().last_owner,
-            Fault::WipeDisk | Fault::DamageDisk => cluster.whole_group().and_then(|voters| one_of(&voters)),
+            Fault::WipeDisk | Fault::DamageDisk => cluster.whole_log().and_then(|voters| one_of(&voters)),
             Fault::FailDisk | Fault::FillDisk => leader.or(one_of(&replicas)),
             Fault::JumpClock => one_of(&[everyone, cluster.hosts(Service::Storage).repeat(4)].concat()),
             _ => leader.or(one_of(&everyone)),
@@ -201,11 +207,21 @@ impl Storm {
     }
 }
 
-/// Changes a byte of one of the log's small files, or of its oldest write. Damage to its last write cannot be told
+/// Changes a byte of one of a replica's small files, or of its oldest write. Damage to its last write cannot be told
 /// from a torn one.
 fn damage(disk: &SimulatedDisk, random: &mut StdRng) {
     let mut drive = disk.drive();
-    let oldest = drive.names().into_iter().find(|name| name.ends_with(".log")).expect("a voter has a log");
-    let name = *["identity", "group", &oldest, &oldest].choose(random).unwrap();
-    drive.contents(name)[random.random_range(0..20_usize)] ^= 1 << random.random_range(0..8);
+    let names = drive.names();
+    let shelves: Vec<_> = names
+        .iter()
+        .filter_map(|name| name.strip_suffix("group"))
+        .filter(|name| !name.contains("unfinished"))
+        .collect();
+    let shelf = *shelves.choose(random).expect("a voter has a group");
+    let oldest = names.iter().find(|name| name.starts_with(shelf) && name.ends_with(".log")).expect("and a log");
+    let name = [&format!("{shelf}identity"), &format!("{shelf}group"), oldest, oldest]
+        .choose(random)
+        .map(|name| name.to_string())
+        .unwrap();
+    drive.contents(&name)[random.random_range(0..20_usize)] ^= 1 << random.random_range(0..8);
 }

@@ -51,6 +51,7 @@ pub struct Tally {
     pub claims: u64,
     pub bases_read: u64,
     pub branches: u64,
+    pub seen_in_lanes: u64,
 }
 
 #[derive(Default)]

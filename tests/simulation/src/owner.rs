@@ -14,6 +14,7 @@ use tarn_format::{
     DatabaseId, Direction, Generation, Item, KeyRange, Lsn, Publication, RecordBuilder, RowId, RunId, StorageId,
     TenantId, key,
 };
+use tarn_platform::cluster::group::{FIRST_GROUP, Placement};
 use tarn_platform::cluster::{Seat, Seated, Seats};
 use tarn_platform::log::{Append, Claim, Lease, LogError};
 use tarn_platform::run::Run;
@@ -220,13 +221,22 @@ impl Owner {
                     let base = log.checkpoint(database, lsn).await?;
                     assert!(base.map_or(Lsn(0), |base| base.lsn) >= lsn, "a checkpoint ended before {lsn}");
                 }
+                6..9 => {
+                    let group = rand::random_range(0..4);
+                    log.place(database, (group > 0).then_some(group)).await?;
+                }
                 _ => {}
             }
+            // A stream leaves a lane with all its records, so the archive then takes them.
+            let is_in_lane = log.group_of(database).await? != FIRST_GROUP;
             log.archive().await?;
             // Under another lease, the answers may have come from another incarnation.
             self.check_open()?;
             let mut ledger = self.ledger();
-            ledger.note_archived(database, visible);
+            match is_in_lane {
+                true => ledger.tally.seen_in_lanes += 1,
+                false => ledger.note_archived(database, visible),
+            }
             if let Some((id, through)) = branch {
                 tracing::info!("database {id} branches from {database} at {through}");
                 let commit = ledger.ancestor(visible, through);

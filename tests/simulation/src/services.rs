@@ -11,7 +11,7 @@ use tarn_platform::log::Lease;
 use tarn_platform::{Clock, Log};
 use tarn_rpc::{Credentials, Dialer, Router};
 use tarn_storage::{Delays, FoldLimits, StorageNode};
-use tarn_wal::{ClientSetup, Limits, LogClient, Replica, Setup};
+use tarn_wal::{ClientSetup, Directory, Limits, LogClient, Setup};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
@@ -44,7 +44,7 @@ pub struct Process {
     pub disk: SimulatedDisk,
     /// Asks for a clean stop.
     pub stop: Notify,
-    pub replica: OnceLock<Arc<Replica>>,
+    pub log: OnceLock<Arc<tarn_wal::Host>>,
 }
 
 impl Process {
@@ -71,27 +71,27 @@ impl Process {
         };
         let (disk, bucket) = (Arc::new(self.disk.clone()), self.world.objects.seen_from(self.host));
         let setup = Setup { disk, bucket, clock: Clock::system(), limits, background: Handle::current() };
-        let replica = Replica::start(setup, self.dialer()).await.map_err(|error| error.to_string())?;
-        self.replica.get_or_init(|| replica.clone());
+        let directory = Directory { dialer: self.dialer(), addresses: watch::channel(self.world.replicas.clone()).1 };
+        let log = tarn_wal::Host::start(setup, directory).await.map_err(|error| error.to_string())?;
+        self.log.get_or_init(|| log.clone());
 
         let reporter = Reporter::new(self.dialer(), watch::channel(self.world.controls.clone()).1);
-        let (listen, reported, mut router) = (self.address.to_owned(), replica.clone(), Router::default());
+        let (listen, reported, mut router) = (self.address.to_owned(), log.clone(), Router::default());
         reporter.start(move || Report {
             compute: None,
             service: Service::Wal,
             listen: listen.clone(),
             zone: None,
             trouble: None,
-            is_active: reported.is_voter(),
-            replica: Some(reported.status()),
+            replicas: reported.statuses(),
         });
-        replica.add_routes(&mut router);
+        log.add_routes(&mut router);
         self.answer(router);
         tokio::select! {
-            reason = replica.halted() => return Err(reason),
+            reason = log.halted() => return Err(reason),
             () = self.stop.notified() => {}
         }
-        if let Err(error) = replica.shutdown().await {
+        if let Err(error) = log.shutdown().await {
             tracing::warn!("it stops without filling the bucket: {error}");
         }
         reporter.leave(self.address.to_owned()).await;
@@ -103,7 +103,7 @@ impl Process {
         registry.add_routes(&mut router);
         self.answer(router);
         let (log, reign) = (self.enrol(), Arc::new(Mutex::new(None::<Arc<Lease>>)));
-        let policy = Policy { replace_after: 4 * SECOND, starts_from_bucket: false };
+        let policy = Policy { replace_after: 4 * SECOND, max_groups: 3, starts_from_bucket: false };
         let is_active = || reign.lock().as_ref().is_some_and(|lease| lease.is_valid());
         let stand = async {
             loop {

@@ -8,8 +8,8 @@ use tarn_platform::history::Stretch;
 use tarn_platform::log::{Chore, LogError};
 use tarn_platform::{Bucket, BucketError, layout, metrics};
 
-use super::Contents;
 use super::restore::newest_sequence;
+use super::{Contents, Object};
 use crate::service::Node;
 use crate::start::StartError;
 use crate::state::{Command, State};
@@ -106,15 +106,15 @@ async fn adopt(node: &Node, sequence: u64) -> Result<(), StartError> {
 
 /// A second process on a copy of the log would write objects with our incarnation, but not with our records.
 fn is_part_of(state: &State, contents: &Contents, object: &[u8]) -> Result<bool, FormatError> {
-    let changed: std::collections::HashSet<_> = state.cut().streams.iter().map(|(database, ..)| *database).collect();
+    let changed = state.cut().streams;
     for (&database, stream) in &contents.streams {
         let mut stored = Vec::new();
-        for extent in &stream.extents {
+        for extent in stream.extents.iter().filter(|extent| extent.object == Object::Archive(contents.sequence)) {
             let bytes = object.get(extent.offset as usize..(extent.offset + extent.size_bytes) as usize);
             stored.extend(Stretch::unseal(bytes.unwrap_or_default())?.records);
         }
         let ours = state.unarchived(database, state.unarchived_after(database)).take(stored.len());
-        if !changed.contains(&database) || !ours.eq(&stored) {
+        if !changed.contains_key(&database) || !ours.eq(&stored) {
             return Ok(false);
         }
     }

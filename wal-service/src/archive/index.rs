@@ -11,6 +11,7 @@ use tarn_platform::history::Stretch;
 use tarn_platform::{Bucket, BucketError, layout};
 
 use super::Contents;
+use crate::lanes::Parcel;
 use crate::state::{Head, Life};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,17 +41,27 @@ pub(crate) struct ArchivedStream {
 /// Where the records from `previous + 1` to `last` are.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Extent {
-    pub sequence: u64,
+    pub object: Object,
     pub offset: u64,
     pub size_bytes: u64,
     pub previous: Lsn,
     pub last: Lsn,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Object {
+    /// With its sequence number.
+    Archive(u64),
+    Parcel(Parcel),
+}
+
 impl Extent {
     pub(crate) async fn read(self, bucket: &Bucket) -> Result<Stretch, BucketError> {
-        let (path, range) = (layout::ARCHIVE.object(self.sequence), self.offset..self.offset + self.size_bytes);
-        Ok(Stretch::unseal(&bucket.get_range(&path, range).await?)?)
+        let path = match self.object {
+            Object::Archive(sequence) => layout::ARCHIVE.object(sequence),
+            Object::Parcel(parcel) => parcel.path(),
+        };
+        Ok(Stretch::unseal(&bucket.get_range(&path, self.offset..self.offset + self.size_bytes).await?)?)
     }
 }
 
@@ -84,6 +95,11 @@ impl ArchiveIndex {
         extents.filter(move |extent| extent.last > after)
     }
 
+    /// Those that hold its records. Some come twice.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = Object> {
+        self.streams.values().flat_map(|stream| &stream.extents).map(|extent| extent.object)
+    }
+
     pub(crate) fn is_all_folded(&self) -> bool {
         self.streams.values().all(|stream| stream.extents.is_empty())
     }
@@ -91,11 +107,11 @@ impl ArchiveIndex {
     /// Stores this index, and deletes the indexes and objects that it makes needless.
     pub(crate) async fn store_and_sweep(&self, bucket: &Bucket) -> Result<(), BucketError> {
         bucket.put(&layout::ARCHIVE_INDEXES.object(self.sequence), self.seal()).await?;
-        let extents = self.streams.values().flat_map(|stream| &stream.extents);
-        let needed: BTreeSet<u64> = extents.map(|extent| extent.sequence).chain(self.fences.iter().copied()).collect();
+        let needed: BTreeSet<_> = self.objects().chain(self.fences.iter().copied().map(Object::Archive)).collect();
 
         let objects = bucket.list_series(layout::ARCHIVE).await?.into_iter();
-        let objects = objects.filter(|sequence| *sequence <= self.sequence && !needed.contains(sequence));
+        let objects =
+            objects.filter(|sequence| *sequence <= self.sequence && !needed.contains(&Object::Archive(*sequence)));
         let indexes = bucket.list_series(layout::ARCHIVE_INDEXES).await?.into_iter();
         let indexes = indexes.filter(|sequence| *sequence < self.sequence);
         let indexes = indexes.map(|sequence| layout::ARCHIVE_INDEXES.object(sequence));

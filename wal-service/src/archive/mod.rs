@@ -10,6 +10,6 @@ mod object;
 mod restore;
 
 pub(crate) use archiver::{archive_forever, catch_up, flush};
-pub(crate) use index::{ArchiveIndex, Extent};
-pub(crate) use object::{Contents, Cut};
+pub(crate) use index::{ArchiveIndex, Extent, Object};
+pub(crate) use object::{Contents, Cut, CutStream, pack};
 pub(crate) use restore::take_over;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, FormatError, Lsn, Record, Versioned};
 use tarn_platform::history::Stretch;
 
-use super::index::{ArchivedStream, Extent};
+use super::index::{ArchivedStream, Extent, Object};
 use crate::state::Head;
 
 /// A stretch ends with the record that takes it past this size.
@@ -20,8 +20,14 @@ pub(crate) struct Cut {
     pub incarnation: u64,
     pub sequence: u64,
     pub through_index: u64,
-    /// The records end at the head's last LSN.
-    pub streams: Vec<(DatabaseId, Head, Vec<Record>)>,
+    pub streams: BTreeMap<DatabaseId, CutStream>,
+}
+
+pub(crate) struct CutStream {
+    pub head: Head,
+    /// What a lane has uploaded. It comes before the records, which end at the head's last LSN.
+    pub shipped: Vec<Extent>,
+    pub records: Vec<Record>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,26 +48,9 @@ impl Versioned for Contents {
 impl Cut {
     pub(super) fn encode(self) -> (Contents, Bytes) {
         let (mut object, mut streams) = (Vec::new(), BTreeMap::new());
-        for (database, head, records) in self.streams {
-            let (mut previous, mut extents) = (Lsn(head.last.0 - records.len() as u64), Vec::new());
-            let mut filled_bytes = 0;
-            let ends_stretch = |record: &Record| {
-                filled_bytes = if filled_bytes >= STRETCH_BYTES { 0 } else { filled_bytes } + record.bytes().len();
-                filled_bytes >= STRETCH_BYTES
-            };
-            for records in records.split_inclusive(ends_stretch) {
-                let stretch = Stretch { previous, records: records.to_vec() };
-                let (sealed, offset, last) = (stretch.seal(), object.len() as u64, stretch.last());
-                extents.push(Extent {
-                    sequence: self.sequence,
-                    offset,
-                    size_bytes: sealed.len() as u64,
-                    previous,
-                    last,
-                });
-                object.extend_from_slice(&sealed);
-                previous = last;
-            }
+        for (database, CutStream { head, shipped: mut extents, records }) in self.streams {
+            let previous = Lsn(head.last.0 - records.len() as u64);
+            extents.extend(pack(&mut object, Object::Archive(self.sequence), previous, &records));
             streams.insert(database, ArchivedStream { head, extents });
         }
         let Self { incarnation, sequence, through_index, .. } = self;
@@ -71,6 +60,23 @@ impl Cut {
         object.extend((sealed.len() as u32).to_le_bytes());
         (contents, object.into())
     }
+}
+
+/// Adds the records that follow `previous` to the bytes of an object.
+pub(crate) fn pack(bytes: &mut Vec<u8>, object: Object, mut previous: Lsn, records: &[Record]) -> Vec<Extent> {
+    let (mut extents, mut filled_bytes) = (Vec::new(), 0);
+    let ends_stretch = |record: &Record| {
+        filled_bytes = if filled_bytes >= STRETCH_BYTES { 0 } else { filled_bytes } + record.bytes().len();
+        filled_bytes >= STRETCH_BYTES
+    };
+    for records in records.split_inclusive(ends_stretch) {
+        let stretch = Stretch { previous, records: records.to_vec() };
+        let (sealed, offset, last) = (stretch.seal(), bytes.len() as u64, stretch.last());
+        extents.push(Extent { object, offset, size_bytes: sealed.len() as u64, previous, last });
+        bytes.extend_from_slice(&sealed);
+        previous = last;
+    }
+    extents
 }
 
 impl Contents {

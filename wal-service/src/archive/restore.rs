@@ -3,6 +3,7 @@
 use tarn_platform::{Bucket, BucketError, layout};
 
 use super::{ArchiveIndex, Contents, Cut};
+use crate::lanes;
 use crate::start::StartError;
 
 /// Returns the index of an archive whose last object is this incarnation's fence.
@@ -42,8 +43,8 @@ async fn read_and_fence(
         if index.incarnation == incarnation {
             return Ok(index);
         }
-        let (fence, object) =
-            Cut { incarnation, sequence: index.sequence + 1, through_index: 0, streams: Vec::new() }.encode();
+        let streams = lanes::gather_leftovers(bucket, &index).await?;
+        let (fence, object) = Cut { incarnation, sequence: index.sequence + 1, through_index: 0, streams }.encode();
         match bucket.create(&layout::ARCHIVE.object(fence.sequence), object).await {
             // Either way there is one more object to read.
             Ok(()) | Err(BucketError::AlreadyExists(_)) => {}

@@ -3,12 +3,14 @@
 mod local;
 #[cfg(target_os = "linux")]
 mod ring;
+mod shelf;
 
 use std::io;
 
 use async_trait::async_trait;
 
 pub use local::LocalDisk;
+pub(crate) use shelf::Shelf;
 
 /// Writes start and end on multiples of this, so that a torn one cannot touch what was acknowledged before it.
 pub(crate) const BLOCK_BYTES: usize = 4096;

@@ -1,4 +1,4 @@
-//! The raft group: its types and timing, and what only its leader may do.
+//! A raft group: its types and timing, and what only its leader may do.
 
 mod log_store;
 mod machine;
@@ -41,9 +41,7 @@ pub struct Commands(pub(crate) Vec<Command>);
 
 impl Commands {
     fn record_bytes(&self) -> usize {
-        let appends =
-            self.0.iter().filter_map(|command| if let Command::Append(append) = command { Some(append) } else { None });
-        appends.flat_map(|append| &append.records).map(|record| record.bytes().len()).sum()
+        self.0.iter().flat_map(Command::records).map(|record| record.bytes().len()).sum()
     }
 }
 

@@ -18,9 +18,8 @@ use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{AnyError, BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tarn_platform::cluster::group::ReplicaId;
+use tarn_platform::cluster::group::{Group, ReplicaId};
 use tarn_rpc::{Client, Dialer, Method};
-use uuid::Uuid;
 
 use super::Types;
 
@@ -42,13 +41,13 @@ pub(crate) const HAND_OVER: Message<TransferLeaderRequest<Types>, TransferLeader
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Addressee {
-    pub group: Uuid,
+    pub group: Group,
     pub replica: ReplicaId,
 }
 
 pub(crate) struct Peers {
     dialer: Option<Dialer>,
-    group: Arc<OnceLock<Uuid>>,
+    group: Arc<OnceLock<Group>>,
 }
 
 pub(crate) struct Peer {
@@ -58,7 +57,7 @@ pub(crate) struct Peer {
 
 impl Peers {
     /// The group is known by the time raft has anybody to talk to.
-    pub(crate) fn new(dialer: Dialer, group: Arc<OnceLock<Uuid>>) -> Self {
+    pub(crate) fn new(dialer: Dialer, group: Arc<OnceLock<Group>>) -> Self {
         Self { dialer: Some(dialer), group }
     }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use tarn_platform::cluster::group::Placement;
 use tarn_platform::cluster::{Seated, Seats};
 use tarn_platform::log::Lease;
 use tarn_platform::{Log, LogUpkeep};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
-use super::client::RETRY_DELAY;
 use super::*;
 use crate::appender::Queued;
 
@@ -66,14 +66,25 @@ impl Seats for LogClient {
 }
 
 #[async_trait]
+impl Placement for LogClient {
+    async fn group_of(&self, database: DatabaseId) -> Result<GroupNumber, LogError> {
+        self.shared.call(GROUP_OF, database).await
+    }
+
+    async fn place(&self, database: DatabaseId, group: Option<GroupNumber>) -> Result<bool, LogError> {
+        self.shared.call(PLACE, (database, group)).await
+    }
+}
+
+#[async_trait]
 impl Log for LogClient {
     async fn claim(&self, database: DatabaseId, seat: Seat) -> Result<Claim, LogError> {
         self.shared.call(CLAIM, (database, seat)).await
     }
 
     fn append(&self, append: Append) -> BoxFuture<'static, Result<(), LogError>> {
-        let (reply, outcome) = oneshot::channel();
-        self.appends.send(Queued { append, reply }).ok();
+        let (queued, outcome) = Queued::new(append, None);
+        self.appends.send(queued).ok();
         Box::pin(async {
             outcome.await.unwrap_or_else(|_| Err(LogError::Unavailable("this process is leaving".into())))
         })

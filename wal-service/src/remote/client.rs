@@ -1,16 +1,16 @@
-//! A process's connection to the log: it finds the leader, keeps the lease, and repeats what a failover cut short.
+//! A process's connection to the log's first group: it finds the leader, keeps the lease, and repeats what a failover
+//! cut short.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::select_ok;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tarn_platform::Clock;
 use tarn_platform::log::Lease;
-use tarn_rpc::{Client, Dialer, RpcError};
+use tarn_rpc::{Client, Dialer};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
@@ -24,14 +24,7 @@ use crate::appender::Queued;
 /// How long a holder trusts a renewal. The rest of [`LEASE`] allows for clocks that run at different speeds.
 const TRUSTED: Duration = Duration::from_millis(LEASE.as_millis() as u64 * 9 / 10);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(300);
-/// After this long without an answer, the other replicas are asked who leads.
-const ANSWER_TIME: Duration = Duration::from_millis(500);
 const ENROL_TIME: Duration = Duration::from_secs(3);
-/// How long a leader that does not answer is kept while there is no other. Requests to it are then given up.
-const LOYALTY: Duration = Duration::from_secs(5);
-/// How long a request waits for a log without a leader.
-const PATIENCE: Duration = Duration::from_secs(20);
-pub(super) const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub struct ClientSetup {
     pub service: Service,
@@ -77,12 +70,6 @@ pub(super) struct Hold {
     pub id: Option<HolderId>,
     pub lease: Arc<Lease>,
     pub seats: BTreeSet<Seat>,
-}
-
-/// A reply, and whether the request may have been acted on before.
-pub(super) struct Reply<A> {
-    pub outcome: Result<A, LogError>,
-    pub is_repeated: bool,
 }
 
 impl LogClient {
@@ -166,12 +153,10 @@ impl Shared {
             };
             // Only the time between leaders counts.
             deadline += sent_at.elapsed();
-            match answer {
-                Ok(Ok(answer)) => return Reply { outcome: Ok(answer), is_repeated },
-                Ok(Err(Refusal::Failed(error))) => return Reply { outcome: Err(error), is_repeated },
-                Ok(Err(Refusal::Wait)) => continue,
-                Err(RpcError::Unreachable { .. }) => {}
-                Ok(Err(Refusal::NotLeader)) | Err(RpcError::Lost { .. }) => is_repeated = true,
+            match answer.into() {
+                Attempt::Done(outcome) => return Reply { outcome, is_repeated },
+                Attempt::Again => continue,
+                Attempt::Missed { may_have_acted } => is_repeated |= may_have_acted,
             }
             if Instant::now() >= deadline {
                 return Reply { outcome: no_leader(), is_repeated };
@@ -203,7 +188,7 @@ impl Shared {
                 tokio::time::timeout(RENEWAL_INTERVAL, self.doubt.notified()).await.ok();
                 continue;
             }
-            match self.find_leader().await {
+            match self.directory().find_leader(None).await {
                 Ok(found) if self.leader().is_none_or(|known| known.others.address() != found.address()) => {
                     let (address, dialer) = (found.address(), &self.setup.dialer);
                     let (appends, others) =
@@ -251,18 +236,7 @@ impl Shared {
         false
     }
 
-    async fn find_leader(&self) -> Result<Client, String> {
-        let (addresses, dialer) =
-            (self.setup.replicas.borrow().clone(), self.setup.dialer.on(self.setup.prompt.clone()));
-        if addresses.is_empty() {
-            return Err("control has named no replica".into());
-        }
-        let probe = async |client: Client| match client.call_within(ANSWER_TIME, PROBE, &()).await {
-            Ok(Ok(())) => Ok(client),
-            Ok(Err(_)) => Err(format!("{} does not lead", client.address())),
-            Err(error) => Err(error.to_string()),
-        };
-        let probes: Vec<_> = addresses.iter().map(|address| Box::pin(probe(dialer.client(address)))).collect();
-        select_ok(probes).await.map(|(found, _)| found)
+    pub(super) fn directory(&self) -> Directory {
+        Directory { dialer: self.setup.dialer.on(self.setup.prompt.clone()), addresses: self.setup.replicas.clone() }
     }
 }

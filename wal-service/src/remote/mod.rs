@@ -5,6 +5,7 @@
 mod appends;
 mod calls;
 mod client;
+mod courier;
 mod leases;
 mod news;
 mod server;
@@ -13,20 +14,31 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tarn_format::{DatabaseId, Epoch, Generation, Lsn, Publication, Record};
+use tarn_platform::cluster::group::{GroupNumber, Stint};
 use tarn_platform::cluster::{Holder, HolderId, Holders, Moment, Seat, Service};
 use tarn_platform::log::{Append, Chore, Claim, LogError, Progress, StreamStatus};
-use tarn_rpc::Method;
+use tarn_rpc::{Method, RpcError};
+use uuid::Uuid;
 
 pub use client::{ClientSetup, LogClient};
+pub(crate) use courier::Courier;
+pub use courier::Directory;
 pub(crate) use server::{Term, add_routes};
 
 /// How long after its last renewal a holder may be evicted.
 const LEASE: Duration = Duration::from_secs(2);
 /// How long the leader keeps a request that waits for something, before it says `Wait`.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// After this long without an answer, the other replicas are asked who leads.
+const ANSWER_TIME: Duration = Duration::from_millis(500);
+/// How long a leader that does not answer is kept while there is no other. Requests to it are then given up.
+const LOYALTY: Duration = Duration::from_secs(5);
+/// How long a request waits for a group without a leader.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Refusal {
+pub(crate) enum Refusal {
     /// It may have been acted on all the same.
     NotLeader,
     /// Ask again.
@@ -34,13 +46,46 @@ enum Refusal {
     Failed(LogError),
 }
 
-type Tidings = (Holders, Vec<(DatabaseId, StreamStatus)>);
-type Answer<A> = Result<A, Refusal>;
-/// A request that only an enrolled holder may make.
-type Request<Q, A> = Method<(HolderId, Q), Answer<A>>;
+/// A reply, and whether the request may have been acted on before.
+struct Reply<A> {
+    outcome: Result<A, LogError>,
+    is_repeated: bool,
+}
 
-/// Succeeds at the replica that a quorum follows.
-const PROBE: Method<(), Answer<()>> = Method::new("log.probe.1");
+/// What came of sending a request once.
+enum Attempt<A> {
+    Done(Result<A, LogError>),
+    /// The leader is still at it.
+    Again,
+    /// There may be another leader by now.
+    Missed {
+        may_have_acted: bool,
+    },
+}
+
+impl<A> From<Result<Answer<A>, RpcError>> for Attempt<A> {
+    fn from(answer: Result<Answer<A>, RpcError>) -> Self {
+        match answer {
+            Ok(Ok(answer)) => Self::Done(Ok(answer)),
+            Ok(Err(Refusal::Failed(error))) => Self::Done(Err(error)),
+            Ok(Err(Refusal::Wait)) => Self::Again,
+            Err(RpcError::Unreachable { .. }) => Self::Missed { may_have_acted: false },
+            Ok(Err(Refusal::NotLeader)) | Err(RpcError::Lost { .. }) => Self::Missed { may_have_acted: true },
+        }
+    }
+}
+
+/// With the ids of the lanes.
+type Tidings = (Holders, Vec<Uuid>, Vec<(DatabaseId, StreamStatus)>);
+type Answer<A> = Result<A, Refusal>;
+/// A request to the first group that only an enrolled holder may make.
+type Request<Q, A> = Method<(HolderId, Q), Answer<A>>;
+/// A request to the leader of the group with that id.
+pub(crate) type ToGroup<Q, A> = Method<(Uuid, Q), Answer<A>>;
+type Outcomes = Vec<Result<(), LogError>>;
+
+/// Succeeds at the replica that a quorum follows. `None` stands for a first group.
+const PROBE: Method<Option<Uuid>, Answer<()>> = Method::new("log.probe.1");
 const ENROL: Method<(Service, String), Answer<HolderId>> = Method::new("log.enrol.1");
 /// Says whether an append would have to wait for an operator.
 const RENEW: Method<HolderId, Answer<Result<(), LogError>>> = Method::new("log.renew.1");
@@ -55,7 +100,12 @@ const ASSIGN: Request<(Seat, HolderId), ()> = Method::new("log.assign.1");
 const PASS: Request<(Seat, u64, HolderId), ()> = Method::new("log.pass.1");
 
 const CLAIM: Request<(DatabaseId, Seat), Claim> = Method::new("log.claim.1");
-const APPEND: Request<Vec<Append>, Vec<Result<(), LogError>>> = Method::new("log.append.1");
+const APPEND: Request<Vec<Append>, Outcomes> = Method::new("log.append.1");
+const APPEND_IN_LANE: ToGroup<Vec<(Append, Stint)>, Outcomes> = Method::new("lane.append.1");
+/// From a writer whose lane has refused it. It sees through a recall that a failover cut short.
+const FINISH_STINT: Request<(DatabaseId, Stint), ()> = Method::new("log.finish-stint.1");
+const GROUP_OF: Request<DatabaseId, GroupNumber> = Method::new("log.group-of.1");
+const PLACE: Request<(DatabaseId, Option<GroupNumber>), bool> = Method::new("log.place.1");
 const READ: Request<(DatabaseId, Lsn, usize), Vec<Record>> = Method::new("log.read.1");
 const PIN: Request<(DatabaseId, Epoch, Vec<Generation>), ()> = Method::new("log.pin.1");
 const FOLLOW: Request<(DatabaseId, u64), Claim> = Method::new("log.follow.1");

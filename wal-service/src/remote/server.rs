@@ -12,14 +12,17 @@ use tokio::runtime::Handle;
 
 use super::leases::{Leases, evict_forever};
 use super::*;
+use crate::lanes::{self, END_STINT, HURRY, Lender, PEEK, REPORT};
 use crate::service::Node;
 use crate::state::Command;
-use crate::{Replica, WalService, raft};
+use crate::{Host, WalService, raft};
 
 /// What a replica has only while it leads.
 pub(crate) struct Term {
     pub service: WalService,
+    /// These two have no work in a lane.
     leases: Arc<Mutex<Leases>>,
+    lender: Arc<Lender>,
 }
 
 impl From<LogError> for Refusal {
@@ -28,9 +31,26 @@ impl From<LogError> for Refusal {
     }
 }
 
-pub(crate) fn add_routes(replica: &Arc<Replica>, router: &mut Router) {
-    let mut routes = Routes { replica, router };
-    routes.open(PROBE, async |term, ()| term.confirm().await);
+pub(crate) fn add_routes(host: &Arc<Host>, router: &mut Router) {
+    let mut routes = Routes { host, router };
+    routes.serve(PROBE, |group| *group, async |term, _| term.confirm().await);
+    routes.in_group(APPEND_IN_LANE, async |term, appends| {
+        term.append(appends.into_iter().map(|(append, stint)| (append, Some(stint)))).await
+    });
+    routes.in_group(REPORT, async |term, report| Ok(term.lender.answer(report).await?));
+    routes
+        .in_group(END_STINT, async |term, (database, stint)| Ok(lanes::end_stint(term.node(), database, stint).await?));
+    routes.in_group(HURRY, async |term, ()| {
+        term.node().archive_wanted.notify_one();
+        Ok(())
+    });
+    routes.in_group(PEEK, async |term, (database, stint, after, max_bytes)| {
+        Ok(lanes::peek(term.node(), database, stint, after, max_bytes).await)
+    });
+    routes.on(FINISH_STINT, async |term, _, (database, stint)| Ok(term.lender.end(database, stint).await?));
+    routes.on(GROUP_OF, async |term, _, database| term.confirm().await.map(|()| term.lender.group_of(database)));
+    routes.on(PLACE, async |term, _, (database, group)| Ok(term.lender.place(database, group).await?));
+
     routes.open(ENROL, async |term, (service, address)| term.enrol(service, address).await);
     routes.open(RENEW, async |term, holder| term.renew(holder).await);
     routes.on(LEAVE, async |term, holder, ()| Ok(term.node().evict(holder).await?));
@@ -44,31 +64,34 @@ pub(crate) fn add_routes(replica: &Arc<Replica>, router: &mut Router) {
     });
 
     routes.on(CLAIM, async |term, holder, (database, seat)| {
-        Ok(term.service.claim_for(database, Some((seat, holder))).await?)
+        Ok(term.lender.when_here(database, || term.service.claim_for(database, Some((seat, holder)))).await?)
     });
-    routes.on(APPEND, async |term, _, appends| {
-        let outcomes =
-            join_all(appends.into_iter().map(|append| term.service.append(append)).collect::<Vec<_>>()).await;
-        let is_unknown = outcomes.iter().any(|outcome| matches!(outcome, Err(LogError::Unavailable(_))));
-        if is_unknown { Err(Refusal::NotLeader) } else { Ok(outcomes) }
-    });
+    routes.on(APPEND, async |term, _, appends| term.append(appends.into_iter().map(|append| (append, None))).await);
     routes.on(READ, async |term, _, (database, after, max_bytes)| {
         term.confirm().await?;
+        if after >= term.node().streams.lock().state.head(database).last {
+            term.lender.recall(database).await?;
+        }
         Ok(term.service.read(database, after, max_bytes).await?)
     });
     routes.on(PIN, async |term, holder, (database, epoch, in_use)| {
         Ok(term.service.set_pins(database, epoch, holder, in_use).await?)
     });
     routes.on(FOLLOW, async |term, holder, (database, reader)| {
+        term.recall(database).await?;
         Ok(term.service.follow_for(database, (holder, reader)).await?)
     });
     routes.on(PIN_FOR_READER, async |term, holder, (database, reader, in_use)| {
         Ok(term.service.set_reader_pins(database, (holder, reader), in_use).await?)
     });
     routes.on(TAIL, async |term, _, (database, after, max_bytes)| {
-        Ok(term.service.tail(database, after, max_bytes).await?)
+        match term.lender.tail(database, after, max_bytes).await? {
+            Some(from_lane) => Ok(from_lane),
+            None => Ok(term.service.tail(database, after, max_bytes).await?),
+        }
     });
     routes.on(CHECKPOINT, async |term, _, (database, through)| {
+        briefly(term.lender.hurry(database, through)).await??;
         Ok(briefly(term.service.checkpoint(database, through)).await??)
     });
     routes.on(COMPACT, async |term, _, database| Ok(term.service.compact(database).await?));
@@ -87,25 +110,37 @@ pub(crate) fn add_routes(replica: &Arc<Replica>, router: &mut Router) {
     routes.on(COLLECTED, async |term, _, (database, releases)| Ok(term.service.collected(database, releases).await?));
     routes.on(SET_WINDOW, async |term, _, (database, window)| Ok(term.service.set_window(database, window).await?));
     routes.on(FIND_COMMIT, async |term, _, (database, at_us)| {
-        term.confirm().await?;
+        term.recall(database).await?;
         Ok(term.service.find_commit(database, at_us).await?)
     });
-    routes.on(FORK, async |term, _, (branch, parent, through)| Ok(term.service.fork(branch, parent, through).await?));
+    routes.on(FORK, async |term, _, (branch, parent, through)| {
+        term.recall(parent).await?;
+        Ok(term.service.fork(branch, parent, through).await?)
+    });
     routes.on(DETACH, async |term, _, branch| Ok(term.service.detach(branch).await?));
-    routes.on(SEAL, async |term, _, database| Ok(term.service.seal(database).await?));
+    routes.on(SEAL, async |term, _, database| {
+        Ok(term.lender.when_here(database, || term.service.seal(database)).await?)
+    });
     routes.on(ARCHIVE, async |term, _, ()| {
         term.confirm().await?;
         Ok(briefly(term.service.archive()).await??)
     });
-    routes.on(DROP_STREAM, async |term, _, database| Ok(term.service.drop_stream(database).await?));
+    routes.on(DROP_STREAM, async |term, _, database| {
+        Ok(term.lender.when_here(database, || term.service.drop_stream(database)).await?)
+    });
     routes.on(ERASED, async |term, _, database| Ok(term.service.erased(database).await?));
 }
 
 impl Term {
-    pub(crate) fn begin(service: WalService) -> Arc<Self> {
-        let leases = Arc::<Mutex<Leases>>::default();
-        service.node.halt.spawn_on(&Handle::current(), evict_forever(service.node.clone(), leases.clone()));
-        Arc::new(Self { service, leases })
+    pub(crate) fn new(service: WalService, directory: Directory) -> Arc<Self> {
+        let lender = Lender::new(service.node.clone(), directory);
+        Arc::new(Self { service, leases: Arc::default(), lender })
+    }
+
+    pub(crate) fn begin_work_of_first_group(&self) {
+        let (node, runtime) = (&self.service.node, Handle::current());
+        node.halt.spawn_on(&runtime, evict_forever(node.clone(), self.leases.clone()));
+        node.halt.spawn_on(&runtime, self.lender.clone().balance_forever());
     }
 
     fn node(&self) -> &Node {
@@ -114,6 +149,19 @@ impl Term {
 
     async fn confirm(&self) -> Answer<()> {
         raft::confirm(&self.node().raft, self.node().leadership).await.map_err(|_| Refusal::NotLeader)
+    }
+
+    /// Afterwards the state has every commit of the database that was acknowledged before the call.
+    async fn recall(&self, database: DatabaseId) -> Answer<()> {
+        self.confirm().await?;
+        Ok(self.lender.recall(database).await?)
+    }
+
+    async fn append(&self, appends: impl Iterator<Item = (Append, Option<Stint>)>) -> Answer<Outcomes> {
+        let queued: Vec<_> = appends.map(|(append, stint)| self.service.queue(append, stint)).collect();
+        let outcomes = join_all(queued).await;
+        let is_unknown = outcomes.iter().any(|outcome| matches!(outcome, Err(LogError::Unavailable(_))));
+        if is_unknown { Err(Refusal::NotLeader) } else { Ok(outcomes) }
     }
 
     /// A deposed leader knows nothing of later holders, so only one that a quorum follows may say that one is gone.
@@ -146,7 +194,12 @@ impl Term {
         briefly(news.wait_for(|index| *index > after)).await?.ok();
         let streams = self.node().streams.lock();
         let holders = Holders { as_of: streams.state.moment(), all: streams.state.holds.holders().cloned().collect() };
-        Ok((holders, if service == Service::Compute { streams.statuses_changed_after(after) } else { Vec::new() }))
+        let lanes = streams.state.lanes.all().map(|(_, lane)| lane.roster.group.id).collect();
+        Ok((
+            holders,
+            lanes,
+            if service == Service::Compute { streams.statuses_changed_after(after) } else { Vec::new() },
+        ))
     }
 
     async fn take(&self, seat: Seat, holder: HolderId) -> Answer<Holder> {
@@ -174,7 +227,7 @@ async fn briefly<T>(work: impl Future<Output = T>) -> Answer<T> {
 }
 
 struct Routes<'a> {
-    replica: &'a Arc<Replica>,
+    host: &'a Arc<Host>,
     router: &'a mut Router,
 }
 
@@ -203,8 +256,34 @@ impl Routes<'_> {
         A: Serialize + 'static,
         F: Future<Output = Answer<A>> + Send + 'static,
     {
-        self.router.on(method, self.replica, move |replica: Arc<Replica>, request| async move {
-            let term = replica.term.lock().clone().ok_or(Refusal::NotLeader)?;
+        self.serve(method, |_| None, handler);
+    }
+
+    fn in_group<Q, A, F>(
+        &mut self,
+        method: ToGroup<Q, A>,
+        handler: impl Fn(Arc<Term>, Q) -> F + Copy + Send + Sync + 'static,
+    ) where
+        Q: DeserializeOwned + Send + 'static,
+        A: Serialize + 'static,
+        F: Future<Output = Answer<A>> + Send + 'static,
+    {
+        self.serve(method, |(group, _)| Some(*group), move |term, (_, request)| handler(term, request));
+    }
+
+    /// `addressee` gives the id of a request's group, or `None` for a first group.
+    fn serve<Q, A, F>(
+        &mut self,
+        method: Method<Q, Answer<A>>,
+        addressee: fn(&Q) -> Option<Uuid>,
+        handler: impl Fn(Arc<Term>, Q) -> F + Copy + Send + Sync + 'static,
+    ) where
+        Q: DeserializeOwned + Send + 'static,
+        A: Serialize + 'static,
+        F: Future<Output = Answer<A>> + Send + 'static,
+    {
+        self.router.on(method, self.host, move |host: Arc<Host>, request| async move {
+            let term = host.term_of(addressee(&request)).ok_or(Refusal::NotLeader)?;
             let halt = &term.node().halt;
             match halt.unless_raised(handler(term.clone(), request)).await {
                 Err(_) => Err(Refusal::NotLeader),

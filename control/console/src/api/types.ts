@@ -139,6 +139,8 @@ export interface ServiceNode {
   state: "ready" | "not_ready" | "down";
   role: string;
   zone: string | null;
+  votes_in: number[] | null;
+  leads: number[] | null;
   trouble: string | null;
 }
 

@@ -15,6 +15,11 @@ const NODE_COLUMNS: ListColumn<ServiceNode>[] = [
   ["Service", ({ service }) => service],
   ["Address", ({ listen }) => <code>{listen}</code>],
   ["Role", ({ role }) => role],
+  [
+    "Raft groups",
+    ({ votes_in, leads }) =>
+      votes_in?.map((group) => `${String(group)}${leads?.includes(group) ? " (leads)" : ""}`).join(", ") ?? "–",
+  ],
   ["Zone", ({ zone }) => zone ?? "–"],
   [
     "State",
