@@ -3,7 +3,7 @@
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tarn
 export CARGO_TARGET_DIR ?= $(CACHE)/target
-# The tests run bin/minio, etcd, kube-apiserver, tofu and PostgreSQL 18's programs from here.
+# The tests run bin/cargo-nextest, minio, etcd, kube-apiserver, tofu and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
 .PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster lint
@@ -19,7 +19,7 @@ install-provider: build
 	@tools/install-provider "$(CARGO_TARGET_DIR)/release/terraform-provider-tarn"
 
 test: build-tools test-tools
-	cargo test --locked --workspace --no-fail-fast
+	"$(TARN_TEST_TOOLS)/bin/cargo-nextest" nextest run --locked --workspace
 
 # One after the other, also under `make -j`.
 bench:

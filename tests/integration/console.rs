@@ -1,28 +1,19 @@
 //! The console in headless Chromium. Each story is a script in `tests/console`, and has a server of its own.
 
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::{Tarn, tool};
+use crate::harness::{Tarn, stdout_of};
 use crate::web::Web;
 
 const STORIES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/console");
 
 fn tell(story: &str) {
     let tarn = Tarn::start();
-    // A module finds its packages beside itself.
-    for file in ["browser.mjs", &format!("{story}.mjs")] {
-        fs::copy(format!("{STORIES}/{file}"), tarn.scratch().join(file)).unwrap();
-    }
-    std::os::unix::fs::symlink(tool("../node/node_modules"), tarn.scratch().join("node_modules")).unwrap();
-    let mut node = Command::new("node");
-    node.env_clear().envs(env::vars().filter(|(name, _)| ["PATH", "TARN_SCREENSHOTS"].contains(&&**name)));
-    node.current_dir(tarn.scratch()).env("HOME", tarn.scratch()).env("PSQL", tool("psql"));
+    let [story, browser] = [story, "browser"].map(|name| fs::read_to_string(format!("{STORIES}/{name}.mjs")).unwrap());
     let link = tarn.printed("Console: ").unwrap();
-    let output = node.arg(format!("{story}.mjs")).arg(link.split(' ').next().unwrap()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    stdout_of(tarn.node(&[("story.mjs", &story), ("browser.mjs", &browser)]).arg(link.split(' ').next().unwrap()));
 }
 
 #[test]

@@ -39,7 +39,8 @@ pub fn wait_until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
+    let printed = || String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?} failed:\n{}", printed());
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -232,6 +233,17 @@ impl Tarn {
         command.env_clear().env("HOME", self.scratch()).envs([("PGHOST", host), ("PGPORT", port)]);
         command.envs([("PGUSER", "postgres"), ("PGPASSWORD", PASSWORD), ("PGDATABASE", "postgres")]);
         command
+    }
+
+    /// Node, about to run the first of the given files, each a name with its text.
+    pub fn node(&self, files: &[(&str, &str)]) -> Command {
+        files.iter().for_each(|(name, text)| fs::write(self.scratch().join(name), text).unwrap());
+        // A module finds its packages beside itself.
+        std::os::unix::fs::symlink(tool("../node/node_modules"), self.scratch().join("node_modules")).unwrap();
+        let mut node = Command::new("node");
+        node.env_clear().envs(env::vars().filter(|(name, _)| ["PATH", "TARN_SCREENSHOTS"].contains(&&**name)));
+        node.current_dir(self.scratch()).env("HOME", self.scratch()).env("PSQL", tool("psql")).arg(files[0].0);
+        node
     }
 
     pub fn http_address(&self) -> String {

@@ -2,13 +2,12 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::Command;
 
 use arrow::ipc::reader::StreamReader;
 use arrow::util::display::array_value_to_string;
 use serde_json::{Value, json};
 
-use crate::harness::{PASSWORD, Tarn, ask, tool, wait_until};
+use crate::harness::{PASSWORD, Tarn, ask, stdout_of, wait_until};
 use crate::web::{Reply, Web};
 
 const QUERY: &str = "POST /v1/query";
@@ -203,14 +202,8 @@ fn the_serverless_driver_and_drizzle_run_over_http_and_websocket() {
     let (operator, password) = (Web::operator(&tarn), "p@ss/w:rd é-5f3a");
     operator.ok("POST /v1/tenants", json!({ "name": "acme", "password": password }));
     let key = operator.new_key("acme", json!({ "scope": "admin" }));
-    // A module finds its packages beside itself.
-    let script = tarn.scratch().join("driver.mjs");
-    std::fs::write(&script, include_str!("../serverless/driver.js")).unwrap();
-    std::os::unix::fs::symlink(tool("../node/node_modules"), tarn.scratch().join("node_modules")).unwrap();
-    let mut node = Command::new("node");
-    node.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    let output = node.arg(script).args([&operator.address, password, &key]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    let mut node = tarn.node(&[("driver.mjs", include_str!("../serverless/driver.js"))]);
+    stdout_of(node.args([&operator.address, password, &key]));
     let log = tarn.output();
     assert!(!log.contains("-5f3a@") && !log.contains("tungstenite"), "a password may have been logged");
 }
