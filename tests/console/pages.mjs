@@ -81,6 +81,14 @@ await story(async (tab) => {
   }
   await inspect(await Tab.open(origin), "sign-in");
 
+  // Answers may come in any order.
+  const endpoint = page.waitForResponse(/\/endpoint$/);
+  await page.route(/\/databases\?/, (route) => endpoint.then(() => setTimeout(() => route.continue(), 500)), {
+    times: 1,
+  });
+  await page.goto(`${origin}/console/t/default`);
+  await tab.see("1. Choose a role");
+
   await page.route(/\/v1\/(?!session)/, (route) => route.abort());
   for (const path of PAGES.filter((path) => path !== "account")) {
     await page.goto(`${origin}/console/${path}`);

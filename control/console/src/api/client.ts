@@ -70,8 +70,13 @@ export async function change<T>(method: string, url: string, body?: unknown): Pr
   return answer;
 }
 
+/** SWR renders again only for the fields that have been read, which a page may do after the answer has come. */
+export function watched<T>({ data, error, mutate }: Loaded<T>): Loaded<T> {
+  return { data, error, mutate };
+}
+
 export function useGet<T>(url: string | null, refreshInterval = 0): Loaded<T> {
-  return useSWR<T, Error>(url, (key: string) => call<T>("GET", key), { refreshInterval });
+  return watched(useSWR<T, Error>(url, (key: string) => call<T>("GET", key), { refreshInterval }));
 }
 
 /** Every page of a list. */
@@ -85,7 +90,7 @@ export function useList<T>(url: string | null, refreshInterval = 0): Loaded<T[]>
     }
     return items;
   };
-  return useSWR<T[], Error>(url, load, { refreshInterval });
+  return watched(useSWR<T[], Error>(url, load, { refreshInterval }));
 }
 
 /** Null if nobody is signed in. */

@@ -2,7 +2,7 @@
 
 import useSWR from "swr";
 
-import { ApiError, call, path, send, unreachable, type Loaded, type Problem } from "./client";
+import { ApiError, call, path, send, unreachable, watched, type Loaded, type Problem } from "./client";
 
 /** What a page keeps of one run's results. */
 export const MAX_ROWS = 500_000;
@@ -62,7 +62,7 @@ export async function readOnly(target: Target, statement: Statement, signal?: Ab
 export function useQuery(target: Target, statement: Statement | null): Loaded<Result> {
   const key = statement && ([target, statement] as const);
   const options = { revalidateOnFocus: false, revalidateOnReconnect: false };
-  return useSWR<Result, Error, typeof key>(key, (asked) => readOnly(...asked), options);
+  return watched(useSWR<Result, Error, typeof key>(key, (asked) => readOnly(...asked), options));
 }
 
 /** Fills `transcript` as the answer arrives. To abort is to cancel the statement that is running. */
