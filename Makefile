@@ -6,7 +6,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 # The tests run bin/cargo-nextest, minio, etcd, kube-apiserver, tofu and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
-.PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster lint
+.PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster bench-search lint
 .PHONY: build-tools test-tools bench-tools
 
 run: build
@@ -30,6 +30,8 @@ bench:
 	@$(MAKE) --no-print-directory bench-serverless
 	@echo
 	@$(MAKE) --no-print-directory bench-cluster
+	@echo
+	@$(MAKE) --no-print-directory bench-search
 
 bench-pgbench: build test-tools
 	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
@@ -41,8 +43,8 @@ bench-tpch bench-cluster: bench-%: build bench-tools
 	@"$(CARGO_TARGET_DIR)/release/examples/tpch_queries" | $(BENCH_PYTHON) \
 		tests/benchmarks/$*.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin/pgbench"
 
-bench-serverless: build bench-tools
-	@$(BENCH_PYTHON) tests/benchmarks/serverless.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin"
+bench-serverless bench-search: bench-%: build bench-tools
+	@$(BENCH_PYTHON) tests/benchmarks/$*.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin"
 
 bench-tools: test-tools
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/benchmarks" tests/benchmarks/requirements.txt

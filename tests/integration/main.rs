@@ -25,6 +25,7 @@ mod random_sql;
 mod replicas;
 mod restarts;
 mod scripts;
+mod search;
 mod sessions;
 mod sleep;
 mod startup;

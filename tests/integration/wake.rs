@@ -121,3 +121,20 @@ fn a_wake_takes_one_round_trip_and_one_more_for_each_step_into_a_large_table() {
     run(&tarn, &["CHECKPOINT"]);
     lock.assert_wake(&mut tarn, "b151", &by_key(20_003), "20003", 5);
 }
+
+#[test]
+fn a_cold_search_asks_for_its_blocks_and_its_rows_several_at_a_time() {
+    let minio = Minio::start();
+    let (lock, url) = Lock::before(&minio);
+    let mut tarn = Tarn::unstarted().on(&minio).with("AWS_ENDPOINT_URL", url).started();
+    let load = "CREATE EXTENSION vector; CREATE EXTENSION pgcrypto;
+        CREATE TABLE item AS SELECT n, ARRAY[n % 97, n % 89, n % 83]::vector(3) AS e, array_to_tsvector(ARRAY['a' || n % 97, 'b' || n % 5]) AS words,
+            ARRAY(SELECT gen_random_bytes(1000) FROM generate_series(n, n + 4)) AS padding FROM generate_series(1, 12000) n;
+        CREATE INDEX ON item USING hnsw (e vector_l2_ops);
+        CREATE INDEX ON item USING gin (words)";
+    [load, "CHECKPOINT"].iter().for_each(|statement| tarn.connect().batch_execute(statement).unwrap());
+    // Four round trips open the database and sample the table. The rows lie far apart.
+    let nearest = "SELECT count(*) FROM (SELECT n FROM item ORDER BY e <-> '[40,40,40]' LIMIT 30) found";
+    lock.assert_wake(&mut tarn, "postgres", nearest, "30", 8);
+    lock.assert_wake(&mut tarn, "postgres", "SELECT count(*) FROM item WHERE words @@ 'a7 & (b1 | b2)'", "50", 8);
+}

@@ -103,13 +103,27 @@ impl TypeInfo {
 
     /// The extension that must be created before this type's name is visible.
     pub fn extension(&self) -> Option<&'static str> {
-        matches!(self.oid, CITEXT | CITEXT_ARRAY).then_some("citext")
+        match self.oid {
+            CITEXT | CITEXT_ARRAY => Some("citext"),
+            VECTOR..=SPARSEVEC_ARRAY => Some(crate::vector::EXTENSION),
+            GEOMETRY..=GEOGRAPHY_ARRAY => Some(crate::geometry::EXTENSION),
+            _ => None,
+        }
+    }
+
+    /// What separates the elements in the text of an array of this type, or of this array type.
+    pub fn delimiter(&self) -> char {
+        match self.oid {
+            BOX | BOX_ARRAY => ';',
+            GEOMETRY..=GEOGRAPHY_ARRAY => ':',
+            _ => ',',
+        }
     }
 
     /// False for the types that `pg_type` lists but that can hold no value.
     pub fn is_supported(&self) -> bool {
         let oid = if self.element == INVALID { self.oid } else { self.element };
-        !matches!(oid, XML | POINT..=POLYGON | LINE | CIRCLE | TSVECTOR | TSQUERY | TXID_SNAPSHOT | PG_SNAPSHOT)
+        !matches!(oid, XML | POINT..=POLYGON | LINE | CIRCLE | TXID_SNAPSHOT | PG_SNAPSHOT | SPARSEVEC)
     }
 }
 
@@ -322,4 +336,9 @@ const TABLE: &[(Oid, &str, i16, char, Oid)] = &[
     (ANYCOMPATIBLENONARRAY, "anycompatiblenonarray", 4, 'P', INVALID),
     (ANYCOMPATIBLERANGE, "anycompatiblerange", -1, 'P', INVALID),
     (CITEXT, "citext", -1, 'S', CITEXT_ARRAY),
+    (VECTOR, "vector", -1, 'U', VECTOR_ARRAY),
+    (HALFVEC, "halfvec", -1, 'U', HALFVEC_ARRAY),
+    (SPARSEVEC, "sparsevec", -1, 'U', SPARSEVEC_ARRAY),
+    (GEOMETRY, "geometry", -1, 'U', GEOMETRY_ARRAY),
+    (GEOGRAPHY, "geography", -1, 'U', GEOGRAPHY_ARRAY),
 ];

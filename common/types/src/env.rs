@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::search::trigram::Measure;
+use crate::search::{Configuration, SearchSettings};
 use crate::{Error, Oid, Result, TimeZone, Type, TypeCatalog, TypeInfo, Value, builtin_type, builtin_type_named, oid};
 
 pub trait Env: TypeCatalog {
@@ -30,13 +32,16 @@ pub trait Env: TypeCatalog {
     /// Resolves a type as written in SQL, such as `character varying(3)[]`.
     fn parse_type(&self, name: &str) -> Result<Type>;
 
+    /// Sends a notice to the client, if there is one.
+    fn notify(&self, _notice: Error) {}
+
     /// The source of `random()`. A session overrides it after `setseed`.
     fn random_bits(&self) -> u64 {
         rand::random()
     }
 }
 
-/// The settings that change how values are read and printed.
+/// The settings that change how values are read, printed and searched.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Formats {
     pub time_zone: TimeZone,
@@ -44,6 +49,7 @@ pub struct Formats {
     pub interval_style: IntervalStyle,
     pub extra_float_digits: i32,
     pub bytea_output: ByteaOutput,
+    pub search: SearchSettings,
 }
 
 impl Default for Formats {
@@ -54,6 +60,7 @@ impl Default for Formats {
             interval_style: IntervalStyle::Postgres,
             extra_float_digits: 1,
             bytea_output: ByteaOutput::Hex,
+            search: SearchSettings::default(),
         }
     }
 }
@@ -94,6 +101,15 @@ impl Formats {
                     "escape" => ByteaOutput::Escape,
                     _ => return Err(invalid("bytea_output")),
                 };
+                lower
+            }
+            "default_text_search_config" => {
+                let found = Configuration::from_setting(value).ok_or_else(|| invalid("default_text_search_config"))?;
+                self.search.configuration = found.oid();
+                format!("pg_catalog.{}", found.name())
+            }
+            key if let Some(measure) = Measure::ALL.into_iter().find(|measure| measure.setting() == key) => {
+                self.search.thresholds[measure as usize] = lower.parse().map_err(|_| invalid(key))?;
                 lower
             }
             _ => return Ok(None),

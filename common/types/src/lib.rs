@@ -36,6 +36,7 @@ pub mod datetime;
 mod env;
 mod formatting;
 mod functions;
+pub mod geometry;
 mod inet;
 mod io;
 pub mod json;
@@ -47,12 +48,14 @@ mod quote;
 mod range;
 mod regex;
 mod registry;
+pub mod search;
 pub mod sqlstate;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod typmod;
 mod value;
+pub mod vector;
 
 pub use arcstr::ArcStr;
 pub use array::{Array, Dimension, SliceBounds};
@@ -77,7 +80,7 @@ pub use registry::{
 };
 pub use sqlstate::SqlState;
 pub use storage::{decode_cell, encode_cell, encode_key};
-pub use typmod::{apply_typmod, format_type, parse_typmod, precision_and_scale};
+pub use typmod::{apply_typmod, format_type, modifier_number, parse_typmod, precision_and_scale};
 pub use value::{Record, Value};
 
 /// The most bytes that one value may hold. A result that would be larger is refused before it is allocated.

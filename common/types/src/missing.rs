@@ -2,9 +2,9 @@
 
 /// Each feature, with parts of the names of its functions. `^` stands for the start of a name and `$` for its end.
 const FEATURES: [(&str, &str); 5] = [
-    ("text search", "tsvector tsquery ^ts_ ^setweight$ ^numnode$ ^querytree$"),
     ("XML", "^xml _to_xml ^xpath"),
-    ("geometry", "^point$ ^box$ ^line$ ^lseg$ ^path$ ^polygon$ ^circle$"),
+    ("that part of PostGIS", "^st_ ^postgis_ ^addgeometrycolumn$ ^box2d$ ^box3d$"),
+    ("PostgreSQL's own geometric types", "^point$ ^box$ ^line$ ^lseg$ ^path$ ^polygon$ ^circle$"),
     ("large objects", "^lo_ ^loread$ ^lowrite$"),
     ("encryption with pgcrypto", "^pgp_ ^encrypt$ ^decrypt$ ^encrypt_iv$ ^decrypt_iv$"),
 ];

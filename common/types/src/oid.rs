@@ -1,6 +1,6 @@
 //! The object ids of the built-in types, which are PostgreSQL's.
 //!
-//! `citext` belongs to an extension there and has no fixed id, so it takes one that the catalog never
+//! The types of extensions have no fixed ids there, so they take ones that the catalog never
 //! allocates. Drivers take a low id for a built-in type, and refuse one that they do not know.
 
 use crate::Oid;
@@ -183,3 +183,13 @@ pub const ANYCOMPATIBLENONARRAY: Oid = 5079;
 pub const ANYCOMPATIBLERANGE: Oid = 5080;
 pub const CITEXT: Oid = 0x6fff_fff0;
 pub const CITEXT_ARRAY: Oid = 0x6fff_fff1;
+pub const VECTOR: Oid = 0x6fff_fff2;
+pub const VECTOR_ARRAY: Oid = 0x6fff_fff3;
+pub const HALFVEC: Oid = 0x6fff_fff4;
+pub const HALFVEC_ARRAY: Oid = 0x6fff_fff5;
+pub const SPARSEVEC: Oid = 0x6fff_fff6;
+pub const SPARSEVEC_ARRAY: Oid = 0x6fff_fff7;
+pub const GEOMETRY: Oid = 0x6fff_fff8;
+pub const GEOMETRY_ARRAY: Oid = 0x6fff_fff9;
+pub const GEOGRAPHY: Oid = 0x6fff_fffa;
+pub const GEOGRAPHY_ARRAY: Oid = 0x6fff_fffb;

@@ -258,8 +258,19 @@ impl Registry {
 
     /// Declares a cast, and its function under the name of the target type.
     pub fn cast_with(&mut self, from: &str, to: &str, context: CastContext, body: Body) -> &mut Function {
+        self.cast_named(to, from, to, context, body)
+    }
+
+    pub(crate) fn cast_named(
+        &mut self,
+        name: &str,
+        from: &str,
+        to: &str,
+        context: CastContext,
+        body: Body,
+    ) -> &mut Function {
         self.casts.insert((type_named(from), type_named(to)), (context, Some(self.entries.len())));
-        self.declare(&format!("{to}({from}) -> {to}"), body)
+        self.declare(&format!("{name}({from}) -> {to}"), body)
     }
 
     /// Declares a cast that leaves the value as it is.

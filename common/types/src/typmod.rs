@@ -3,6 +3,7 @@
 use crate::datetime::{self, fields, round_micros};
 use crate::oid::*;
 use crate::{Bits, Numeric, Oid, Result, TimeTz, Type, TypeCatalog, TypeKind, Value, builtin_type, quote_identifier};
+use crate::{Error, geometry, vector};
 
 /// PostgreSQL adds the size of a value's header to lengths and precisions.
 const HEADER: i32 = 4;
@@ -12,6 +13,14 @@ const MAX_SECOND_DIGITS: i32 = 6;
 /// The type that a modifier is for: an array's applies to its elements.
 fn modified_type(oid: Oid) -> Oid {
     builtin_type(oid).filter(|info| info.element != INVALID).map_or(oid, |info| info.element)
+}
+
+/// The number that the word at a position of a modifier stands for.
+pub fn modifier_number(oid: Oid, position: usize, word: &str) -> Result<i32> {
+    match (modified_type(oid), position) {
+        (GEOMETRY | GEOGRAPHY, 0) => geometry::kind_number(word),
+        _ => word.parse().map_err(|_| Error::syntax("integer", word)),
+    }
 }
 
 /// Encodes the numbers written after a type's name. For `interval`, the parser gives the fields' mask first.
@@ -42,7 +51,23 @@ pub fn parse_typmod(oid: Oid, arguments: &[i32]) -> Result<i32> {
         (NUMERIC, &[precision, _]) => {
             bail!(INVALID_PARAMETER_VALUE, "NUMERIC precision {precision} must be between 1 and 1000")
         }
-        (BPCHAR | VARCHAR | BIT | VARBIT | TIME | TIMETZ | TIMESTAMP | TIMESTAMPTZ | INTERVAL | NUMERIC, _) => {
+        (VECTOR | HALFVEC | SPARSEVEC, &[dimensions]) => length(dimensions, vector::MAX_DIMENSIONS as i32),
+        (GEOMETRY | GEOGRAPHY, &[kind]) => geometry::modifier(oid, kind, 0),
+        (GEOMETRY | GEOGRAPHY, &[kind, srid]) => geometry::modifier(oid, kind, srid),
+        (
+            BPCHAR
+            | VARCHAR
+            | BIT
+            | VARBIT
+            | TIME
+            | TIMETZ
+            | TIMESTAMP
+            | TIMESTAMPTZ
+            | INTERVAL
+            | NUMERIC
+            | VECTOR..=GEOGRAPHY,
+            _,
+        ) => {
             bail!(INVALID_PARAMETER_VALUE, "invalid type modifier")
         }
         _ => bail!(SYNTAX_ERROR, "type modifier is not allowed for type \"{name}\""),
@@ -83,6 +108,10 @@ pub fn apply_typmod(value: Value, ty: Type, explicit: bool) -> Result<Value> {
             Value::Timestamp(datetime::checked_timestamp(round(micros)?.into())?)
         }
         Value::Interval(interval) => interval.restrict(typmod)?.into(),
+        Value::Vector(elements) | Value::HalfVector(elements) if elements.len() != typmod as usize => {
+            bail!(DATA_EXCEPTION, "expected {typmod} dimensions, not {}", elements.len())
+        }
+        Value::Geometry(shape) => geometry::fit(&shape, typmod)?.into(),
         other => other,
     })
 }
@@ -152,6 +181,8 @@ fn format_builtin(Type { oid, typmod }: Type) -> Option<String> {
         VARBIT => format!("bit varying{}", in_parentheses(typmod)),
         TIME | TIMETZ => format!("time{} {zone} time zone", in_parentheses(typmod)),
         TIMESTAMP | TIMESTAMPTZ => format!("timestamp{} {zone} time zone", in_parentheses(typmod)),
+        VECTOR | HALFVEC => builtin_type(oid)?.name.to_string() + &in_parentheses(typmod),
+        GEOMETRY | GEOGRAPHY => builtin_type(oid)?.name.to_string() + &geometry::format_modifier(typmod.max(0)),
         NUMERIC if typmod < HEADER => "numeric".to_owned(),
         NUMERIC => {
             let (precision, scale) = precision_and_scale(typmod);

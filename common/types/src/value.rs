@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
+use tarn_geometry::Shape;
 
+use crate::search::{TsQuery, TsVector};
 use crate::{Array, Bits, EnumLabel, Field, Inet, Interval, Json, Numeric, Oid, Range, TimeTz, oid};
 
 /// Stored definitions hold serialised values, so variants keep their names and new ones go last.
@@ -52,6 +54,12 @@ pub enum Value {
     Record(Arc<Record>),
     Enum(Arc<EnumLabel>),
     Range(Arc<Range>),
+    TsVector(Arc<TsVector>),
+    TsQuery(Arc<TsQuery>),
+    Vector(Arc<[f32]>),
+    HalfVector(Arc<[f32]>),
+    /// `geometry` and `geography`.
+    Geometry(Arc<Shape>),
 }
 
 const _: () = assert!(size_of::<Value>() <= 24);
@@ -135,6 +143,10 @@ impl Value {
         as_record -> &Record { Value::Record(value) => value }
         as_enum -> &EnumLabel { Value::Enum(value) => value }
         as_range -> &Range { Value::Range(value) => value }
+        as_tsvector -> &TsVector { Value::TsVector(value) => value }
+        as_tsquery -> &TsQuery { Value::TsQuery(value) => value }
+        as_vector -> &[f32] { Value::Vector(elements) | Value::HalfVector(elements) => elements }
+        as_shape -> &Shape { Value::Geometry(value) => value }
     }
 
     /// A float of either width.
@@ -177,6 +189,11 @@ impl Value {
             (Array(a), Array(b)) => a.dimensions == b.dimensions && all(&a.elements, &b.elements),
             (Record(a), Record(b)) => all(&a.values, &b.values),
             (Range(a), Range(b)) => a == b && a.bound_values().zip(b.bound_values()).all(|(a, b)| a.identical(b)),
+            (TsVector(a), TsVector(b)) => a == b,
+            (TsQuery(a), TsQuery(b)) => a == b,
+            (Vector(a), Vector(b)) | (HalfVector(a), HalfVector(b)) => {
+                a.iter().copied().map(f32::to_bits).eq(b.iter().copied().map(f32::to_bits))
+            }
             _ => discriminant(self) == discriminant(other) && self == other,
         }
     }
@@ -196,6 +213,10 @@ impl Value {
             Value::Range(range) => {
                 HEADER + size_of::<Range>() + range.bound_values().map(Value::heap_bytes).sum::<usize>()
             }
+            Value::TsVector(vector) => HEADER + vector.heap_bytes(),
+            Value::TsQuery(query) => HEADER + query.heap_bytes(),
+            Value::Vector(elements) | Value::HalfVector(elements) => HEADER + size_of_val(&**elements),
+            Value::Geometry(shape) => HEADER + shape.figure.heap_bytes(),
             _ => 0,
         }
     }
@@ -224,6 +245,10 @@ impl Value {
             Value::Record(_) => 19,
             Value::Enum(_) => 20,
             Value::Range(_) => 21,
+            Value::TsVector(_) => 22,
+            Value::TsQuery(_) => 23,
+            Value::Vector(_) | Value::HalfVector(_) => 24,
+            Value::Geometry(_) => 25,
             Value::Null => u8::MAX,
         }
     }
@@ -252,6 +277,10 @@ impl Value {
             (Record(a), Record(b)) => a.values.cmp(&b.values),
             (Enum(a), Enum(b)) => float_order(a.position).cmp(&float_order(b.position)),
             (Range(a), Range(b)) => a.cmp(b),
+            (TsVector(a), TsVector(b)) => a.sort_key().cmp(&b.sort_key()),
+            (TsQuery(a), TsQuery(b)) => a.sort_key().cmp(&b.sort_key()),
+            (Vector(a) | HalfVector(a), Vector(b) | HalfVector(b)) => element_orders(a).cmp(element_orders(b)),
+            (Geometry(a), Geometry(b)) => a.to_ewkb().cmp(&b.to_ewkb()),
             _ => self.rank().cmp(&other.rank()),
         }
     }
@@ -264,6 +293,10 @@ pub(crate) fn float_order(value: f64) -> u64 {
     }
     let bits = (value + 0.0).to_bits();
     if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }
+}
+
+pub(crate) fn element_orders(elements: &[f32]) -> impl Iterator<Item = u64> {
+    elements.iter().map(|element| float_order((*element).into()))
 }
 
 /// Lower case as `C.UTF-8` has it: one character for one.
@@ -311,6 +344,12 @@ impl Hash for Value {
             Value::Record(record) => record.values.hash(state),
             Value::Enum(label) => float_order(label.position).hash(state),
             Value::Range(range) => range.bound_values().for_each(|value| value.hash(state)),
+            Value::TsVector(vector) => vector.hash(state),
+            Value::TsQuery(query) => query.sort_key().hash(state),
+            Value::Vector(elements) | Value::HalfVector(elements) => {
+                element_orders(elements).for_each(|order| order.hash(state));
+            }
+            Value::Geometry(shape) => shape.to_ewkb().hash(state),
         }
     }
 }
@@ -330,7 +369,8 @@ conversions!(
     bool => Bool, i16 => Int, i32 => Int, i64 => Int, u16 => Int, u32 => Int, f32 => Float4, f64 => Float8,
     Numeric => Numeric, &str => Text, String => Text, &String => Text, ArcStr => Text, &ArcStr => Text,
     Vec<u8> => Bytea, &[u8] => Bytea, TimeTz => TimeTz, Interval => Interval, Json => Jsonb, Inet => Inet,
-    Bits => Bits, Array => Array, Record => Record, Range => Range
+    Bits => Bits, Array => Array, Record => Record, Range => Range, TsVector => TsVector, TsQuery => TsQuery,
+    Shape => Geometry
 );
 
 impl From<usize> for Value {

@@ -10,9 +10,9 @@ use tarn_sql::catalog::{Catalog, Privileges, Relation, SearchPath, TEMP_SCHEMA};
 use tarn_sql::expr::Expr;
 use tarn_sql::planner::{Executor, Planning, TableStatistics};
 use tarn_txn::Transaction;
-use tarn_types::{Env, Formats, Oid, Result, Type, TypeCatalog, TypeInfo, Value};
+use tarn_types::{Env, Error, Formats, Oid, Result, Type, TypeCatalog, TypeInfo, Value};
 
-use crate::session::Session;
+use crate::session::{Session, Severity};
 use crate::{access, functions};
 
 /// Cheap to make. After DDL, make another to see its effect.
@@ -60,6 +60,12 @@ pub fn check() -> Result<()> {
     fiber::check().map_err(interrupted)
 }
 
+/// As [`check`], for a loop whose steps may be long.
+#[inline]
+pub fn check_now() -> Result<()> {
+    fiber::check_now().map_err(interrupted)
+}
+
 /// Call it at every level of a recursion whose depth the user decides.
 #[inline]
 pub fn check_stack() -> Result<()> {
@@ -67,7 +73,7 @@ pub fn check_stack() -> Result<()> {
 }
 
 #[cold]
-pub fn interrupted(reason: fiber::Interrupted) -> tarn_types::Error {
+pub fn interrupted(reason: fiber::Interrupted) -> Error {
     tarn_txn::Error::from(reason).into()
 }
 
@@ -108,6 +114,10 @@ impl Env for Context<'_> {
 
     fn parse_type(&self, name: &str) -> Result<Type> {
         functions::parse_type(self, name)
+    }
+
+    fn notify(&self, notice: Error) {
+        self.session.notice(Severity::Notice, notice);
     }
 
     fn random_bits(&self) -> u64 {

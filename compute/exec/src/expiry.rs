@@ -22,7 +22,7 @@ use crate::context::{self, Context};
 use crate::execution::Execution;
 use crate::prepare::{self, Prepared};
 use crate::session::Session;
-use crate::{access, table};
+use crate::{access, search, table};
 
 pub const RETENTION: &str = "retention";
 
@@ -192,12 +192,11 @@ fn delete_if_free(cx: &Context, view: &View, table: &Relation, row_key: &[u8], b
     if lock(row_key)? != LockedRow::Unchanged {
         return Ok(false);
     }
-    let mut entries = Vec::new();
-    if !table.indexes.is_empty() {
-        let (id, row) = (table::row_id(row_key)?, table::decode(cx, table, bytes)?);
-        for index in &table.indexes {
-            entries.extend(table::entries(cx, index, id, &row)?);
-        }
+    let (id, mut entries) = (table::row_id(row_key)?, Vec::new());
+    let row = if table.indexes.is_empty() { Vec::new() } else { table::decode(cx, table, bytes)? };
+    let (searching, ordered): (Vec<_>, Vec<_>) = table.indexes.iter().partition(|index| index.is_for_search(cx));
+    for index in ordered {
+        entries.extend(table::entries(cx, index, id, &row)?);
     }
     for entry in entries.iter().filter(|entry| entry.is_exclusive()) {
         if lock(&entry.key)? == LockedRow::Busy {
@@ -205,6 +204,7 @@ fn delete_if_free(cx: &Context, view: &View, table: &Relation, row_key: &[u8], b
         }
     }
     view.delete(row_key)?;
+    searching.into_iter().try_for_each(|index| search::mark(cx, table, index, id, [Some(&row), None]))?;
     entries.iter().try_for_each(|entry| view.delete(&entry.key))?;
     Ok(true)
 }

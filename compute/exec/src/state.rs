@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tarn_types::Oid;
 
-use crate::{expiry, functions, modify, routine, statistics, store};
+use crate::{expiry, functions, modify, routine, search, statistics, store};
 
 /// Shared by all the sessions of one database.
 #[derive(Default)]
@@ -16,6 +16,7 @@ pub struct DatabaseState {
     pub statistics: statistics::Statistics,
     pub moved_rows: modify::MovedRows,
     pub expiry: expiry::Expiry,
+    pub graphs: search::edges::Uses,
     last_transaction_id: AtomicI64,
 }
 
@@ -32,6 +33,7 @@ impl DatabaseState {
 pub struct SessionState {
     pub catalog: store::Overlay,
     pub deferred: modify::Deferred,
+    pub marked: search::Marked,
     pub routines: routine::Cache,
     pub sequences: functions::SequenceValues,
     /// The tables of the statements that are under way, which a routine that they call may not redefine.

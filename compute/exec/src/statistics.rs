@@ -19,6 +19,8 @@ use crate::{Context, system, table};
 
 const SPOTS: u64 = 32;
 const ROWS_PER_SPOT: u64 = 32;
+/// Wide rows are sampled less, so that a spot stays within what a cold base has fetched for it.
+const BYTES_PER_SPOT: usize = 32 << 10;
 const MAX_KEPT_VALUES: usize = 256;
 const MAX_VALUE_BYTES: usize = 128;
 /// A sample is renewed after this many changed rows, plus a fifth of the table.
@@ -130,11 +132,10 @@ fn sample(cx: &Context, table: &Relation) -> Result<(Vec<Vec<Value>>, f64)> {
         let limit = (start + stretch).min(last + 1);
         let [from, to] = [start, limit].map(|id| key::row(table.storage, RowId(id)));
         let mut cursor = view.scan(table.storage, Bound::Included(&from), Bound::Excluded(&to), Direction::Forward);
-        let (mut count, mut reached) = (0, start);
-        while count < ROWS_PER_SPOT
-            && let Some((key, bytes)) = cursor.next()?
-        {
-            (count, reached) = (count + 1, table::row_id(key)?.0 + 1);
+        let (mut count, mut reached, mut read_bytes, mut is_full) = (0, start, 0, false);
+        while !is_full && let Some((key, bytes)) = cursor.next()? {
+            (count, reached, read_bytes) = (count + 1, table::row_id(key)?.0 + 1, read_bytes + bytes.len());
+            is_full = count == ROWS_PER_SPOT || read_bytes >= BYTES_PER_SPOT;
             let row = table::decode(cx, table, bytes)?.into_iter();
             // A large value is only counted, and as unlike any other.
             rows.push(
@@ -142,11 +143,7 @@ fn sample(cx: &Context, table: &Relation) -> Result<(Vec<Vec<Value>>, f64)> {
                     .collect(),
             );
         }
-        total += if count < ROWS_PER_SPOT {
-            count as f64
-        } else {
-            count as f64 * (limit - start) as f64 / (reached - start) as f64
-        };
+        total += if !is_full { count as f64 } else { count as f64 * (limit - start) as f64 / (reached - start) as f64 };
     }
     Ok((rows, total.round()))
 }

@@ -109,6 +109,10 @@ impl Environment {
         }
     }
 
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
     pub fn meter(&self, id: DatabaseId) -> Arc<Meter> {
         self.bucket.meters().of(id)
     }
@@ -230,6 +234,7 @@ impl Database {
         let (generation, early) = fiber::wait(opening);
         let (generation, mut early) = (generation?, starts.into_iter().zip(early).peekable());
         let mut lsn = generation.lsn;
+        self.committed.start.store(lsn.0, Ordering::SeqCst);
         self.generation.store(Arc::new(generation));
         self.tail.lock().follow(base.map_or(0, |base| base.commit_time_us));
         while lsn < last_lsn {

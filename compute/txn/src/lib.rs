@@ -39,7 +39,7 @@ pub use replica::Access;
 pub use sequence::{SequenceOptions, SequenceState};
 pub use span::MAX_KEY_BYTES;
 pub use transaction::{Isolation, Savepoint, Transaction};
-pub use view::{Folded, LockedRow, View};
+pub use view::{Folded, LockedRow, PREFETCH_KEYS, View};
 
 use tarn_format::StorageId;
 

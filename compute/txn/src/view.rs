@@ -4,12 +4,16 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::join_all;
 use tarn_format::{DatabaseId, Direction, Generation, Lsn, StorageId, key};
-use tarn_platform::Base;
+use tarn_platform::{Base, fiber};
 
 use crate::snapshot::Snapshot;
 use crate::span::Span;
-use crate::{Cursor, Result, RowLockMode, Transaction, Wait, is_temporary};
+use crate::{Cursor, MAX_KEY_BYTES, Result, RowLockMode, Transaction, Wait, is_temporary};
+
+/// How many keys are prefetched at a time.
+pub const PREFETCH_KEYS: usize = 64;
 
 /// Never changes, whatever is written or committed after it was made. Clones are the same command.
 #[derive(Clone)]
@@ -85,6 +89,35 @@ impl View {
     /// Every key of `storage`, ascending.
     pub fn scan_all(&self, storage: StorageId) -> Cursor {
         Cursor::new(self, storage, Span::of(storage), Direction::Forward)
+    }
+
+    /// Whether [`get`](Self::get) is sure not to read the base.
+    pub fn is_cached(&self, key: &[u8]) -> bool {
+        self.transaction.is_private(key::storage(key)) || self.transaction.database().committed.has(&self.snapshot, key)
+    }
+
+    /// Reads keys from the base all at once, so that getting them one by one takes no more round trips to the bucket.
+    pub fn prefetch(&self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
+        self.warm(keys, |key| Span::through(key, key))
+    }
+
+    /// The same, for scans that start at these keys.
+    pub fn prefetch_scans(&self, starts: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
+        self.warm(starts, |start| Span::within(key::storage(start), Bound::Included(start), Bound::Unbounded))
+    }
+
+    fn warm(&self, keys: impl IntoIterator<Item: AsRef<[u8]>>, span: fn(&[u8]) -> Span) -> Result<()> {
+        let Some(base) = &self.snapshot.generation.base else { return Ok(()) };
+        let missing =
+            keys.into_iter().filter(|key| key.as_ref().len() <= MAX_KEY_BYTES && !self.is_cached(key.as_ref()));
+        let spans: Vec<Span> = missing.map(|key| span(key.as_ref())).collect();
+        // A failure is left for the real read to meet.
+        let read =
+            async |span: &Span| base.scan(span.to_range(), Direction::Forward).await.ok()?.next_batch(1).await.ok();
+        for spans in spans.chunks(PREFETCH_KEYS).filter(|spans| spans.len() > 1) {
+            fiber::wait_interruptibly(join_all(spans.iter().map(read)))?;
+        }
+        Ok(())
     }
 
     /// For a reader that takes a storage from the base itself, and [`changes`](Self::changes) on top. It counts as

@@ -28,6 +28,12 @@ pub(super) struct Limits {
     max_storage_bytes: Option<Option<u64>>,
     #[serde(default, deserialize_with = "given")]
     max_statement_ms: Option<Option<u64>>,
+    /// For each vector that is stored.
+    #[serde(default, deserialize_with = "given")]
+    max_vector_dimensions: Option<Option<u64>>,
+    /// The edges of a traversal or a path.
+    #[serde(default, deserialize_with = "given")]
+    max_graph_depth: Option<Option<u64>>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -54,6 +60,8 @@ impl Limits {
             max_memory_bytes: value(Limit::Memory),
             max_storage_bytes: value(Limit::Storage),
             max_statement_ms: value(Limit::StatementTime),
+            max_vector_dimensions: value(Limit::VectorDimensions),
+            max_graph_depth: value(Limit::GraphDepth),
         }
     }
 
@@ -64,6 +72,8 @@ impl Limits {
             (Limit::Memory, self.max_memory_bytes),
             (Limit::Storage, self.max_storage_bytes),
             (Limit::StatementTime, self.max_statement_ms),
+            (Limit::VectorDimensions, self.max_vector_dimensions),
+            (Limit::GraphDepth, self.max_graph_depth),
         ];
         let edits: Vec<_> = fields.into_iter().filter_map(|(limit, value)| Some((limit, value?))).collect();
         let is_invalid = |value: u64| !(1..=Limit::MAX_VALUE).contains(&value);

@@ -12,13 +12,23 @@ pub enum Limit {
     Memory,
     Storage,
     StatementTime,
+    VectorDimensions,
+    GraphDepth,
     /// Only a tenant has one. Its value is the weight of a [`Priority`].
     Priority,
 }
 
 impl Limit {
     /// Those that refuse something, which a priority never does.
-    pub const ALL: [Self; 5] = [Self::Connections, Self::Rate, Self::Memory, Self::Storage, Self::StatementTime];
+    pub const ALL: [Self; 7] = [
+        Self::Connections,
+        Self::Rate,
+        Self::Memory,
+        Self::Storage,
+        Self::StatementTime,
+        Self::VectorDimensions,
+        Self::GraphDepth,
+    ];
     /// The largest number that every JSON reader keeps exactly.
     pub const MAX_VALUE: u64 = (1 << 53) - 1;
 
@@ -29,6 +39,8 @@ impl Limit {
             Self::Memory => "max_memory_bytes",
             Self::Storage => "max_storage_bytes",
             Self::StatementTime => "max_statement_ms",
+            Self::VectorDimensions => "max_vector_dimensions",
+            Self::GraphDepth => "max_graph_depth",
             Self::Priority => "priority",
         }
     }

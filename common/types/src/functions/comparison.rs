@@ -36,6 +36,12 @@ const ORDERED: &[(&str, &str)] = &[
     ("interval", "interval_"),
     ("uuid", "uuid_"),
     ("jsonb", "jsonb_"),
+    ("tsvector", "tsvector_"),
+    ("tsquery", "tsquery_"),
+    ("vector", "vector_"),
+    ("halfvec", "halfvec_"),
+    ("geometry", "geometry_"),
+    ("geography", "geography_"),
     ("inet", "network_"),
     ("macaddr", "macaddr_"),
     ("macaddr8", "macaddr8_"),
@@ -73,7 +79,7 @@ pub(super) fn declare(registry: &mut Registry) {
     pairs.retain(|(left, right)| left != right);
     pairs.push(("record", "record"));
     pairs.extend(ORDERED.iter().map(|&(name, _)| (name, name)));
-    let extension = |name: &str| (name == "citext").then_some("citext");
+    let extension = |name: &str| crate::builtin_type_named(name).and_then(crate::TypeInfo::extension);
 
     for (symbol, suffix, comparison, body) in operators!(by_value) {
         let equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);

@@ -12,6 +12,7 @@ mod datetime;
 mod float;
 mod formatting;
 mod general;
+mod geometry;
 mod hash;
 mod integer;
 mod json;
@@ -19,11 +20,13 @@ mod network;
 mod numeric;
 mod password;
 mod range;
+mod search;
 mod series;
 #[cfg(test)]
 mod tests;
 mod text;
 mod uuid;
+mod vector;
 
 use crate::registry::Scalar;
 use crate::{Body, Function, Registry, Rows, Value};
@@ -52,7 +55,10 @@ pub(crate) fn declare(registry: &mut Registry) {
         general::declare,
         formatting::declare,
         json::declare,
+        search::declare,
         aggregate::declare,
+        vector::declare,
+        geometry::declare,
     ];
     for declare in families {
         declare(registry);

@@ -2,7 +2,11 @@
 
 use super::{append, input, is_space, null, output};
 use crate::oid::{INT2VECTOR, INVALID, OIDVECTOR};
-use crate::{Array, Dimension, Env, Error, Oid, Result, Type, Value};
+use crate::{Array, Dimension, Env, Error, Oid, Result, Type, TypeInfo, Value, builtin_type};
+
+fn delimiter(element: Oid) -> char {
+    builtin_type(element).map_or(',', TypeInfo::delimiter)
+}
 
 pub(super) fn parse(text: &str, element: Type, env: &dyn Env) -> Result<Array> {
     let mut parser =
@@ -95,7 +99,7 @@ impl Parser<'_> {
         self.lengths.resize(self.lengths.len().max(depth + 1), None);
         let mut count = 0;
         while !self.eat('}') {
-            if count > 0 && !self.eat(',') {
+            if count > 0 && !self.eat(delimiter(self.element.oid)) {
                 return Err(self.unexpected());
             } else if self.eat('{') {
                 self.level(depth + 1)?;
@@ -116,7 +120,7 @@ impl Parser<'_> {
         let quoted = self.eat('"');
         // Trailing white space is dropped unless it is quoted or escaped.
         let (mut text, mut kept, mut literal) = (String::new(), 0, quoted);
-        let mut chars = self.rest.chars();
+        let (mut chars, delimiter) = (self.rest.chars(), delimiter(self.element.oid));
         loop {
             self.rest = chars.as_str();
             match chars.next().ok_or_else(|| self.unexpected())? {
@@ -125,8 +129,8 @@ impl Parser<'_> {
                     (kept, literal) = (text.len(), true);
                 }
                 '"' if quoted => break self.rest = chars.as_str(),
-                ',' | '}' if !quoted && kept > 0 => break,
-                '"' | '{' | ',' | '}' if !quoted => return Err(self.unexpected()),
+                c if !quoted && kept > 0 && [delimiter, '}'].contains(&c) => break,
+                c if !quoted && ['"', '{', delimiter, '}'].contains(&c) => return Err(self.unexpected()),
                 c => {
                     text.push(c);
                     if quoted || !is_space(c) {
@@ -168,7 +172,7 @@ fn write_level(elements: &[Value], dimensions: &[Dimension], element: Oid, env: 
     if let [outer, inner @ ..] = dimensions {
         for (index, item) in elements.chunks(elements.len() / outer.length as usize).enumerate() {
             if index > 0 {
-                out.push(',');
+                out.push(delimiter(element));
             }
             match item {
                 _ if !inner.is_empty() => write_level(item, inner, element, env, out),

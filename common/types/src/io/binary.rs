@@ -3,6 +3,7 @@
 use super::{cannot_accept, enum_value, in_domain, input, is_reg_type, null, range_subtype, utf8};
 use crate::datetime::{self, DAY};
 use crate::oid::*;
+use crate::search::{TsQuery, TsVector};
 use crate::{
     Array, Bits, Bound, Dimension, Env, Error, Field, Inet, Interval, Numeric, Oid, Range, Result, TimeTz, Type,
     TypeKind, Value, apply_typmod, builtin_type, format_type, range_of_multirange,
@@ -82,6 +83,16 @@ impl<'a> Reader<'a> {
             }
             JSONB | JSONPATH if self.byte()? == TEXT_VERSION => input(self.text()?, ty, env)?,
             JSONB | JSONPATH => return Err(invalid("unsupported version number")),
+            TSVECTOR => {
+                TsVector::from_binary(std::mem::take(&mut self.0)).ok_or_else(|| invalid("invalid tsvector"))?.into()
+            }
+            TSQUERY => {
+                TsQuery::from_binary(std::mem::take(&mut self.0)).ok_or_else(|| invalid("invalid tsquery"))?.into()
+            }
+            VECTOR | HALFVEC => crate::vector::receive(std::mem::take(&mut self.0), ty.oid)?,
+            GEOMETRY | GEOGRAPHY => {
+                crate::geometry::typed(tarn_geometry::Shape::from_ewkb(std::mem::take(&mut self.0))?, ty.oid, env)?
+            }
             DATE => Value::Date(match self.int4()? {
                 days if datetime::is_finite_date(days) => datetime::checked_date(days.into())?,
                 infinite => infinite,
@@ -133,7 +144,7 @@ impl<'a> Reader<'a> {
                     } else {
                         Value::Null
                     };
-                    Ok(make(value, flags & RANGE_INCLUSIVE[side] != 0))
+                    Ok::<_, Error>(make(value, flags & RANGE_INCLUSIVE[side] != 0))
                 };
                 Range::new(bound(0, Bound::lower)?, bound(1, Bound::upper)?, ty.oid).map(Value::from)
             }
@@ -220,6 +231,10 @@ pub fn send(value: &Value, oid: Oid, env: &dyn Env, out: &mut Vec<u8>) -> Result
         Value::Text(text) if oid == JSONPATH => out.extend([TEXT_VERSION].iter().chain(text.as_bytes())),
         Value::Text(_) | Value::Bpchar(_) | Value::Citext(_) | Value::Bytea(_) => out.extend(value.as_bytes()),
         Value::Jsonb(json) => out.extend([TEXT_VERSION].iter().chain(json.to_string().as_bytes())),
+        Value::TsVector(vector) => vector.write_binary(out),
+        Value::TsQuery(query) => query.write_binary(out),
+        Value::Vector(_) | Value::HalfVector(_) => crate::vector::send(value, out),
+        Value::Geometry(shape) => out.extend(shape.to_ewkb()),
         Value::Enum(label) => out.extend(label.label.as_bytes()),
         Value::Date(days) => put(*days, out),
         Value::Time(micros) | Value::Timestamp(micros) => out.extend(micros.to_be_bytes()),

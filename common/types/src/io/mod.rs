@@ -13,9 +13,10 @@ pub use binary::{receive, send};
 
 use crate::datetime::{parse, print};
 use crate::oid::*;
+use crate::search::syntax;
 use crate::{
     Bits, Env, Error, Inet, Interval, Json, Numeric, Oid, Result, Type, TypeInfo, TypeKind, Value, apply_typmod,
-    format_type, range_of_multirange,
+    format_type, geometry, range_of_multirange, vector,
 };
 
 /// Reads a value from text, fits it to the modifier as an assignment does, and checks any domain.
@@ -51,6 +52,10 @@ pub fn input(text: &str, ty: Type, env: &dyn Env) -> Result<Value> {
         JSON => crate::json::parse::validate(text).map(|()| text.into())?,
         JSONPATH => crate::jsonpath::normalize(text)?.into(),
         JSONB => Json::parse(text)?.into(),
+        TSVECTOR => syntax::vector(text, env)?.into(),
+        TSQUERY => syntax::query(text, None, env)?.into(),
+        VECTOR | HALFVEC => vector::parse(text, ty.oid)?,
+        GEOMETRY | GEOGRAPHY => geometry::typed(geometry::parse(text)?, ty.oid, env)?,
         INET | CIDR => Inet::parse(text, ty.oid == CIDR)?.into(),
         MACADDR => scalar::parse_mac(text)?.into(),
         MACADDR8 => scalar::parse_mac8(text).ok_or_else(|| Error::syntax("macaddr8", text))?.into(),
@@ -175,6 +180,10 @@ fn output_other(value: &Value, oid: Oid, env: &dyn Env, out: &mut String) {
         Value::Record(record) => composite::write_record(record, env, out),
         Value::Enum(label) => out.push_str(&label.label),
         Value::Range(range) => composite::write_range(range, range_subtype(oid, env), env, out),
+        Value::TsVector(vector) => vector.write(out),
+        Value::TsQuery(query) => query.write(out),
+        Value::Vector(elements) | Value::HalfVector(elements) => vector::write(elements, out),
+        Value::Geometry(shape) => out.push_str(&hex::encode_upper(shape.to_ewkb())),
     }
 }
 

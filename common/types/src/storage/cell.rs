@@ -7,6 +7,7 @@ use num_bigint::BigInt;
 use tarn_format::row::{RowReader, RowWriter};
 
 use crate::oid::*;
+use crate::search::{TsQuery, TsVector};
 use crate::{
     Array, Bits, Bound, Dimension, Inet, Interval, Json, Numeric, Oid, Range, Result, TimeTz, TypeCatalog, TypeKind,
     Value,
@@ -38,6 +39,10 @@ pub fn encode_cell(value: &Value, out: &mut Vec<u8>) {
         Value::Inet(inet) => out.extend([inet.prefix_bits].iter().chain(inet.octets())),
         Value::Bits(bits) => out.extend([(bits.bytes().len() * 8 - bits.length()) as u8].iter().chain(bits.bytes())),
         Value::Jsonb(json) => put_json(json, out),
+        Value::TsVector(vector) => vector.write_binary(out),
+        Value::TsQuery(query) => query.write_binary(out),
+        Value::Vector(_) | Value::HalfVector(_) => crate::vector::encode(value, out),
+        Value::Geometry(shape) => out.extend(shape.to_ewkb()),
         Value::Array(array) => {
             out.push(array.dimensions.len() as u8);
             out.extend(
@@ -141,6 +146,10 @@ fn decode(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Option<Value>
             Bits::new(bytes.to_vec(), (bytes.len() * 8).checked_sub(unused.into())?).into()
         }
         JSONB => json(cell, 0)?.into(),
+        TSVECTOR => TsVector::from_binary(cell)?.into(),
+        TSQUERY => TsQuery::from_binary(cell)?.into(),
+        VECTOR | HALFVEC => crate::vector::decode(cell, oid)?,
+        GEOMETRY | GEOGRAPHY => tarn_geometry::Shape::from_ewkb(cell).ok()?.into(),
         _ if crate::io::is_reg_type(oid) => Value::Int(integer(cell)?),
         _ => return decode_derived(cell, oid, catalog),
     })

@@ -1,7 +1,7 @@
 //! Index keys. Keys compare bytewise as their values do, equal values give equal bytes, and no key is a prefix of
 //! another, so the keys of several columns can simply be joined.
 
-use crate::value::{float_order, lower_char};
+use crate::value::{element_orders, float_order, lower_char};
 use crate::{Json, Numeric, Value};
 
 const NULL_FIRST: u8 = 0;
@@ -56,6 +56,14 @@ fn ascending(value: &Value, out: &mut Vec<u8>) {
             list(&array.elements, out);
             array.shape().for_each(|number| integer(number.into(), out));
         }
+        Value::TsVector(vector) => bytes(&vector.sort_key(), out),
+        Value::TsQuery(query) => bytes(&query.sort_key(), out),
+        Value::Vector(elements) | Value::HalfVector(elements) => {
+            // A float of four bytes leaves the last three of these eight without news.
+            element_orders(elements).for_each(|order| out.extend([PRESENT].iter().chain(&order.to_be_bytes()[..5])));
+            out.push(END);
+        }
+        Value::Geometry(shape) => bytes(&shape.to_ewkb(), out),
         Value::Record(record) => list(&record.values, out),
         Value::Range(range) => {
             out.push(range.bounds.is_some().into());

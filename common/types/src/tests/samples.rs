@@ -35,6 +35,12 @@ pub const TYPES: &[Oid] = &[
     JSON,
     JSONB,
     JSONPATH,
+    TSVECTOR,
+    TSQUERY,
+    VECTOR,
+    HALFVEC,
+    GEOMETRY,
+    GEOGRAPHY,
     INET,
     CIDR,
     MACADDR,
@@ -53,6 +59,20 @@ const WORDS: &[&str] = &[
     "hex", "g", "YYYY", "MM", "DDD", "Mon", "HH", "TZH", "J", "FM", "9", "0", "S", "V", "RN", "(a|b)*", "[^a]", "%s",
     "$",
 ];
+const SHAPES: &[&str] = &[
+    "POINT EMPTY",
+    "POLYGON EMPTY",
+    "POINT(1 2)",
+    "POINT(-180 90)",
+    "SRID=4326;POINT(0.5 0.5)",
+    "LINESTRING(0 0,0 0)",
+    "LINESTRING(0 0,1 1,2 0)",
+    "POLYGON((0 0,4 0,4 4,0 4,0 0),(1 1,2 1,2 2,1 1))",
+    "POLYGON((0 0,1 1,1 0,0 1,0 0))",
+    "MULTIPOINT(1 2,3 4)",
+    "MULTIPOLYGON(((0 0,1 0,1 1,0 0)),((5 5,6 5,6 6,5 5)))",
+    "GEOMETRYCOLLECTION(POINT EMPTY,LINESTRING(0 0,0 1),MULTIPOINT(1 1))",
+];
 const PATHS: &[&str] = &[
     "$",
     "$.a",
@@ -70,6 +90,8 @@ const PATHS: &[&str] = &[
     "($ like_regex \"^a\" flag \"i\") is unknown",
     "$.decimal(4, 1).string()",
 ];
+const LEXEMES: &[&str] = &["a", "a:1", "a:2A,16383", "ab:1,3B", "é:2", "b", "'it''s \\\\':7C"];
+const TERMS: &[&str] = &["a", "b", "!a", "a:*", "ab:AB", "'é '", "(a <2> b)", "!(b | a)"];
 
 pub struct Sampler(StdRng);
 
@@ -161,6 +183,20 @@ impl Sampler {
             JSON => self.json(2).to_string().into(),
             JSONB => self.json(2).into(),
             JSONPATH => crate::input(self.pick(PATHS), Type::of(ty), &PlainEnv::default()).unwrap(),
+            TSVECTOR => {
+                let text = self.several(3, |sampler| sampler.pick(LEXEMES)).join(" ");
+                crate::input(&text, Type::of(ty), &PlainEnv::default()).unwrap()
+            }
+            TSQUERY => {
+                let text = self.several(3, |sampler| sampler.pick(TERMS)).join(self.pick(&["&", "|", "<->", "<2>"]));
+                crate::input(&text, Type::of(ty), &PlainEnv::default()).unwrap()
+            }
+            VECTOR | HALFVEC => {
+                let mut elements = self.several(2, |sampler| sampler.integer(16) as f32 / 7.0);
+                elements.push(self.pick(&[0.0, -0.0, 1.0, -1e-7]));
+                crate::vector::new(elements, ty).unwrap()
+            }
+            GEOMETRY | GEOGRAPHY => crate::input(self.pick(SHAPES), Type::of(ty), &PlainEnv::default()).unwrap(),
             INET | CIDR => {
                 let length = self.pick(&[4, 16]);
                 let address = Inet::new(&self.bytes(length), self.below(length * 8 + 1) as u8)?;

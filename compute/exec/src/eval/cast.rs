@@ -25,7 +25,7 @@ pub(super) fn cast(cast: &Cast, cx: &Context, frame: &mut Frame) -> Result<Value
                     vec![cast.input.clone()],
                     cast.ty,
                 );
-                crate::functions::call_host(number, cx, &call, &[value])
+                crate::functions::call_host(number, cx, &call, &[value], frame)
             }
             _ => call_builtin(function, &[cast.input.ty()], cast.ty, &[value], cx),
         },

@@ -34,6 +34,7 @@ pub struct Frame<'p> {
     pub transitions: Option<Rc<Transitions>>,
     pub changes: Changes,
     pub(super) lists: super::lists::Lists,
+    pub memo: crate::search::Memo,
     /// Present under EXPLAIN ANALYZE.
     pub meters: Option<Meters>,
 }

@@ -286,7 +286,7 @@ fn apply(call: &Call, args: &[Value], cx: &Context, frame: &Frame) -> Result<Val
     match call.callee {
         Callee::Builtin(function) => match function.body {
             Body::Host(_) if function.strict && args.iter().any(Value::is_null) => Ok(Value::Null),
-            Body::Host(number) => functions::call_host(number, cx, call, args),
+            Body::Host(number) => functions::call_host(number, cx, call, args, frame),
             _ => call_builtin(function.0, &argument_types(call, args.len(), cx), call.ty, args, cx),
         },
         Callee::Routine(routine) => {
@@ -324,7 +324,9 @@ pub fn eval_set(expr: &Expr, cx: &Context, frame: &mut Frame) -> Result<Rows> {
                 &tarn_types::Call { env: cx, arg_types: &argument_types(call, args.len(), cx), result: call.ty },
                 &args,
             ),
-            Body::Host(number) => Ok(Box::new(functions::call_host_set(number, cx, call, &args)?.into_iter().map(Ok))),
+            Body::Host(number) => {
+                Ok(Box::new(functions::call_host_set(number, cx, call, &args, frame)?.into_iter().map(Ok)))
+            }
             _ => unreachable!("{} does not return a set", function.signature),
         },
         Callee::Routine(routine) => {

@@ -104,6 +104,8 @@ impl Describer<'_> {
             Op::Scan(scan) => self.scan(scan),
             op => Step { inputs, ..self.operator(op) },
         };
+        let fetches = self.meters.map(|meters| meters.fetches(node).get()).filter(|rows| *rows > 0);
+        step.details.extend(fetches.map(|rows| ("Rows Fetched", rows.to_string())));
         step.details
             .extend(self.meters.and_then(|meters| meters.scan(node)).iter().flat_map(|report| scan_details(report)));
         Ok(Step { rows: node.rows, cost: node.cost, reading: self.meters.map(|meters| meters.reading(node)), ..step })
@@ -234,39 +236,42 @@ impl Describer<'_> {
 
     fn scan(&mut self, scan: &Scan) -> Step {
         self.name_row(&scan.alias, &scan.row);
-        self.path(scan, &scan.path)
+        self.path(scan, &scan.path, false)
     }
 
-    fn path(&self, scan: &Scan, path: &Path) -> Step {
-        let (table, mut inputs) = (&*scan.row.table, Vec::new());
-        let (kind, index, condition) = match path {
-            Path::Union(paths) => {
-                inputs.extend(paths.iter().map(|path| self.path(scan, path)));
-                ("Bitmap Heap Scan", None, None)
-            }
-            Path::All => ("Seq Scan", None, None),
-            Path::RowId(probe) => ("Tid Scan", None, Some(("TID Cond", self.probe("ctid", probe)))),
+    fn path(&self, scan: &Scan, path: &Path, is_part: bool) -> Step {
+        let (table, inputs) = (&*scan.row.table, path.parts().iter().map(|part| self.path(scan, part, true)).collect());
+        let (kind, condition) = match path {
+            Path::Union(_) => (if is_part { "BitmapOr" } else { "Bitmap Heap Scan" }, None),
+            Path::Intersection(_) => ("BitmapAnd", None),
+            Path::Ranked(path) => ("Index Scan", Some(("Order By", self.show(&path.key)))),
+            Path::All => ("Seq Scan", None),
+            Path::RowId(probe) => ("Tid Scan", Some(("TID Cond", self.probe("ctid", probe)))),
             Path::Lookup(attribute, probe) => {
-                ("Catalog Lookup", None, Some(("Index Cond", self.probe(&table.column(*attribute).name, probe))))
+                ("Catalog Lookup", Some(("Index Cond", self.probe(&table.column(*attribute).name, probe))))
             }
-            Path::Index(path) => {
-                ("Index Scan", Some(path.index), self.index_condition(table, path).map(|text| ("Index Cond", text)))
-            }
-            Path::Inverted { index, column, operator, operand } => {
-                let condition = format!(
-                    "({} {operator} {})",
-                    self.key(table, &table.indexes[*index].keys[*column]),
-                    self.show(operand)
-                );
-                ("Bitmap Index Scan", Some(*index), Some(("Index Cond", condition)))
+            Path::Index(path) => (
+                if is_part { "Bitmap Index Scan" } else { "Index Scan" },
+                self.index_condition(table, path).map(|text| ("Index Cond", text)),
+            ),
+            Path::Match(path) => {
+                let key = self.key(table, &table.indexes[path.index].keys[path.column]);
+                let operands: Vec<_> = path.operands.iter().map(|operand| self.show(operand)).collect();
+                (
+                    "Bitmap Index Scan",
+                    Some(("Index Cond", format!("({key} {} {})", path.operator, operands.join(" within ")))),
+                )
             }
         };
         let mut step =
             Step { kind, heading: kind.into(), details: condition.into_iter().collect(), inputs, ..Step::default() };
+        if let Path::Ranked(ranked) = path {
+            step.details.extend(ranked.matching.iter().flat_map(|matching| self.path(scan, matching, true).details));
+        }
         if matches!(path, Path::Index(path) if path.backward) {
             step.heading += " Backward";
         }
-        if let Some(name) = index.map(|index| &table.indexes[index].name) {
+        if let Some(name) = path.index().map(|index| &table.indexes[index].name) {
             step.heading += &format!(" using {}", quote_identifier(name));
             step.names.push(("Index Name", name.to_string()));
         }

@@ -1,11 +1,13 @@
 //! The built-in functions that need the session or the catalog. The pure ones are in `tarn_types`.
 
 mod definitions;
+mod graph;
 mod names;
 mod objects;
 mod privileges;
 mod properties;
 mod replica;
+mod search;
 mod sequence;
 mod session;
 mod statements;
@@ -18,14 +20,31 @@ use tarn_sql::expr::Call;
 use tarn_types::{Function, Registry, Result, Value};
 
 use crate::Context;
+use crate::eval::Frame;
 
 type Body<T> = fn(&Context, &Call, &[Value]) -> Result<T>;
+/// One that reads tables, as the calling statement sees them.
+type Reading<T> = fn(&Context, &Call, &[Value], &Frame) -> Result<T>;
+
+enum Host<T> {
+    Plain(Body<T>),
+    Reading(Reading<T>),
+}
+
+impl<T> Host<T> {
+    fn call(&self, cx: &Context, call: &Call, args: &[Value], frame: &Frame) -> Result<T> {
+        match self {
+            Self::Plain(body) => body(cx, call, args),
+            Self::Reading(body) => body(cx, call, args, frame),
+        }
+    }
+}
 
 /// A function's number in the registry is its position here.
 #[derive(Default)]
 struct Bodies {
-    scalars: Vec<Body<Value>>,
-    sets: Vec<Body<Vec<Value>>>,
+    scalars: Vec<Host<Value>>,
+    sets: Vec<Host<Vec<Value>>>,
 }
 
 static BODIES: OnceLock<Bodies> = OnceLock::new();
@@ -38,14 +57,30 @@ pub struct Hosts {
 
 impl Hosts {
     pub fn scalar(&mut self, declaration: &str, body: Body<Value>) -> &mut Function {
-        self.bodies.scalars.push(body);
-        self.registry.host(declaration, self.bodies.scalars.len() as u32 - 1).stable()
+        add(&mut self.registry, declaration, &mut self.bodies.scalars, Host::Plain(body))
     }
 
     pub fn set(&mut self, declaration: &str, body: Body<Vec<Value>>) -> &mut Function {
-        self.bodies.sets.push(body);
-        self.registry.host(declaration, self.bodies.sets.len() as u32 - 1).stable()
+        add(&mut self.registry, declaration, &mut self.bodies.sets, Host::Plain(body))
     }
+
+    fn reading_scalar(&mut self, declaration: &str, body: Reading<Value>) -> &mut Function {
+        add(&mut self.registry, declaration, &mut self.bodies.scalars, Host::Reading(body))
+    }
+
+    fn reading_set(&mut self, declaration: &str, body: Reading<Vec<Value>>) -> &mut Function {
+        add(&mut self.registry, declaration, &mut self.bodies.sets, Host::Reading(body))
+    }
+}
+
+fn add<'r, T>(
+    registry: &'r mut Registry,
+    declaration: &str,
+    hosts: &mut Vec<Host<T>>,
+    host: Host<T>,
+) -> &'r mut Function {
+    hosts.push(host);
+    registry.host(declaration, hosts.len() as u32 - 1).stable()
 }
 
 /// Makes the built-in functions known. Call it before binding anything.
@@ -55,11 +90,13 @@ pub fn install() {
         crate::operators::declare_window_functions(&mut hosts.registry);
         for declare in [
             definitions::declare,
+            graph::declare,
             objects::declare,
             privileges::declare,
             properties::declare,
             sequence::declare,
             replica::declare,
+            search::declare,
             session::declare,
             statements::declare,
         ] {
@@ -81,13 +118,13 @@ fn bodies() -> &'static Bodies {
     BODIES.get().expect("a function is bound only once it is installed")
 }
 
-pub fn call_host(number: u32, cx: &Context, call: &Call, args: &[Value]) -> Result<Value> {
+pub fn call_host(number: u32, cx: &Context, call: &Call, args: &[Value], frame: &Frame) -> Result<Value> {
     if call.returns_set {
         bail!(FEATURE_NOT_SUPPORTED, "set-valued function called in context that cannot accept a set");
     }
-    bodies().scalars[number as usize](cx, call, args)
+    bodies().scalars[number as usize].call(cx, call, args, frame)
 }
 
-pub fn call_host_set(number: u32, cx: &Context, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
-    bodies().sets[number as usize](cx, call, args)
+pub fn call_host_set(number: u32, cx: &Context, call: &Call, args: &[Value], frame: &Frame) -> Result<Vec<Value>> {
+    bodies().sets[number as usize].call(cx, call, args, frame)
 }

@@ -1,10 +1,11 @@
 //! Converts between objects and the names that the `reg*` types read and print.
 
 use tarn_sql::ast::{self, NodeEnum, NodeExt};
-use tarn_sql::bind::resolve_type;
+use tarn_sql::bind::find_written_type;
 use tarn_sql::builtin::registry;
-use tarn_sql::catalog::{Name, Namespace, TEMP_SCHEMA, find_class, no_such_relation};
+use tarn_sql::catalog::{Name, Namespace, PG_CATALOG, TEMP_SCHEMA, find_class, no_such_relation};
 use tarn_sql::deparse;
+use tarn_types::search::{Configuration, Dictionary};
 use tarn_types::{Error, Oid, Result, Type, oid, quote_identifier};
 
 use crate::context::Context;
@@ -49,6 +50,8 @@ pub fn object_name(cx: &Context, reg_type: Oid, object: Oid) -> Option<String> {
         oid::REGNAMESPACE => cx.catalog.schema(object).map(|schema| quoted(&schema.name)),
         oid::REGROLE => access::find_role_name(cx, object).map(|name| quoted(&name)),
         oid::REGCOLLATION => system::COLLATIONS.iter().find(|entry| entry.0 == object).map(|entry| quoted(entry.1)),
+        oid::REGCONFIG => Configuration::find(object).ok().map(|found| found.name().to_owned()),
+        oid::REGDICTIONARY => Dictionary::find(object).ok().map(Dictionary::name),
         oid::REGPROC | oid::REGOPER => {
             let Some((schema, name, _)) = deparse::function_identity(cx, object) else {
                 return system::support_function_name(object).map(str::to_owned);
@@ -107,7 +110,17 @@ pub fn object_oid(cx: &Context, reg_type: Oid, text: &str) -> Result<Oid> {
                 _ => bail!(AMBIGUOUS_FUNCTION, "more than one {noun} named \"{text}\""),
             }
         }
-        _ => Err(Error::unsupported("text search")),
+        _ => {
+            let name = Name::from_parts(cx, &parts)?;
+            let (noun, found) = match reg_type {
+                oid::REGCONFIG => ("configuration", Configuration::named(name.name).map(Configuration::oid)),
+                _ => ("dictionary", Dictionary::named(name.name).map(Dictionary::oid)),
+            };
+            let is_visible = name.schemas(cx)?.contains(&PG_CATALOG);
+            found
+                .filter(|_| is_visible)
+                .ok_or_else(|| err!(UNDEFINED_OBJECT, "text search {noun} \"{name}\" does not exist"))
+        }
     }
 }
 
@@ -168,7 +181,7 @@ pub fn parse_type(cx: &Context, text: &str) -> Result<Type> {
             if let Some(NodeEnum::TypeName(name)) = only.get()
                 && !name.setof =>
         {
-            resolve_type(cx, name).map_err(without_position)
+            find_written_type(cx, name).map_err(without_position)
         }
         _ => Err(invalid()),
     }

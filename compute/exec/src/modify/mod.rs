@@ -11,6 +11,7 @@ mod foreign_key;
 mod loader;
 mod moved;
 mod operator;
+mod search_trigger;
 mod trigger;
 mod writer;
 

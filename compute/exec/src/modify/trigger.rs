@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tarn_sql::bind::TransitionTables;
+use tarn_sql::builtin::registry;
 use tarn_sql::catalog::{Attribute, Relation, Trigger, TriggerEnabled, TriggerEvent, TriggerMoment};
 use tarn_types::{Result, Value};
 
@@ -82,6 +83,9 @@ impl<'a> Occasion<'a> {
         trigger: &Trigger,
         transitions: Option<Rc<Transitions>>,
     ) -> Result<Option<Vec<Value>>> {
+        if let Some(function) = registry().by_oid(trigger.routine) {
+            return super::search_trigger::fire(cx, function, trigger, self).map(Some);
+        }
         routine::fire(
             cx,
             &TriggerCall { table: self.table, trigger, event: self.event, old: self.old, new: self.new, transitions },

@@ -18,7 +18,7 @@ use super::events::{Changes, Event, Firing, Work};
 use super::foreign_key;
 use super::trigger::{Occasion, TransitionRows, Transitions};
 use crate::spill::RowBuffer;
-use crate::{Context, table};
+use crate::{Context, search, table};
 
 pub struct Writer {
     /// The relation that the statement names.
@@ -96,7 +96,7 @@ impl Writer {
                 changes.closing.push(event)
             })?;
         }
-        Ok(())
+        cx.session.state().marked.pack_many(cx)
     }
 
     fn occasion<'a>(
@@ -220,6 +220,7 @@ impl Writer {
         let row_key = key::row(table.storage, id);
         match new {
             Some(row) => {
+                table::require_dimensions(cx, row)?;
                 table::encode(table, row, &mut self.bytes);
                 cx.session.count_write(table, row_key.len() + self.bytes.len())?;
                 self.view.put(&row_key, &self.bytes)?;
@@ -237,6 +238,10 @@ impl Writer {
             }
             if new.is_some() {
                 table::require_index_routines(cx, index)?;
+            }
+            if index.is_for_search(cx) {
+                search::mark(cx, table, index, id, [old, new])?;
+                continue;
             }
             let entries =
                 |row: Option<&[Value]>| row.map_or(Ok(SmallVec::new()), |row| table::entries(cx, index, id, row));

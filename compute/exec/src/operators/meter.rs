@@ -33,6 +33,7 @@ struct Meter {
     scan: Option<Arc<ScanReport>>,
     spread: Arc<Mutex<SpreadReport>>,
     was_declined: bool,
+    fetches: Rc<Cell<u64>>,
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +54,11 @@ impl Meters {
 
     pub fn row_counter(&self, node: &Node) -> Arc<AtomicU64> {
         self.with(node, |meter| meter.columnar_rows.get_or_insert_default().clone())
+    }
+
+    /// The rows that a ranking has fetched to compute their keys.
+    pub fn fetches(&self, node: &Node) -> Rc<Cell<u64>> {
+        self.with(node, |meter| meter.fetches.clone())
     }
 
     pub fn scan_report(&self, node: &Node) -> Arc<ScanReport> {

@@ -10,6 +10,7 @@ mod functions;
 mod hash_join;
 mod lock;
 mod meter;
+mod ranked;
 mod scan;
 mod set_operation;
 mod simple;
@@ -22,7 +23,7 @@ pub use cte::{CteState, finish_changing_ctes};
 pub use lock::{Locked, lock_row};
 pub use meter::{Meters, Reading};
 pub use simple::may_pass;
-use tarn_sql::plan::{Node, Op};
+use tarn_sql::plan::{Node, Op, Path};
 use tarn_types::Result;
 pub use window::declare_window_functions;
 
@@ -44,6 +45,9 @@ pub fn build<'p>(node: &'p Node, frame: &Frame<'p>) -> Boxed<'p> {
     let of = |input| build(input, frame);
     let operator: Boxed = match &*node.op {
         Op::Values { slots, rows } => Box::new(simple::Values { slots, rows, position: 0 }),
+        Op::Scan(scan) if let Path::Ranked(path) = &scan.path => {
+            Box::new(ranked::Ranking::new(scan, path, frame.meters.as_ref().map(|meters| meters.fetches(node))))
+        }
         Op::Scan(scan) => scan::build(scan),
         Op::Functions { calls, columns, ordinality, .. } => {
             Box::new(functions::Functions::new(calls, columns, *ordinality))

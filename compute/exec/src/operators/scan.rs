@@ -13,8 +13,9 @@ use tarn_types::{Result, Value};
 
 use super::{Boxed, Operator};
 use crate::context::{Context, check};
-use crate::eval::{Frame, eval, subplan_values};
-use crate::table::{self, IndexCursor, Search};
+use crate::eval::{Frame, eval, eval_into, subplan_values};
+use crate::search::{self, Candidates, Contents};
+use crate::table::{self, Fetcher, IndexCursor, Search};
 use crate::{functions, store, system};
 
 pub fn build(scan: &Scan) -> Boxed<'_> {
@@ -46,6 +47,7 @@ enum Source {
     All(Cursor),
     Index(IndexCursor),
     Ids(std::vec::IntoIter<RowId>),
+    Bitmap(Box<Fetcher<roaring::treemap::IntoIter>>),
 }
 
 struct Stored<'p> {
@@ -76,26 +78,10 @@ impl Stored<'_> {
                 }
                 Some(table::search_without_index(cx, frame.view(), table, index, &ranges, path.backward)?)
             }
-            Path::Inverted { index, column, operator, operand } if is_readable => {
-                let operand = eval(operand, cx, frame)?;
-                table::search_inverted(frame.view(), &table.indexes[*index], *column, operator, &operand)?
-            }
-            Path::Union(paths) if is_readable => {
-                let mut ids = Vec::new();
-                for path in paths {
-                    match self.follow(path, cx, frame)? {
-                        Source::Index(mut cursor) => {
-                            while let Some(id) = cursor.next(frame.view())? {
-                                ids.push(id);
-                            }
-                        }
-                        Source::Ids(found) => ids.extend(found),
-                        all @ Source::All(_) => return Ok(all),
-                    }
-                }
-                ids.sort_unstable();
-                ids.dedup();
-                Some(ids)
+            Path::Match(_) | Path::Union(_) | Path::Intersection(_)
+                if is_readable && let Some(ids) = candidates(path, table, cx, frame)? =>
+            {
+                return Ok(Source::Bitmap(Box::new(Fetcher::new(table.storage, ids.into_iter()))));
             }
             Path::RowId(probe) => Some(
                 probe_values(probe, cx, frame)?
@@ -110,15 +96,32 @@ impl Stored<'_> {
     }
 }
 
-/// False if the path uses an index that is newer than the snapshot.
-fn is_readable(path: &Path, table: &Relation, cx: &Context, frame: &Frame) -> Result<bool> {
+/// Combines what the indexes of a path find, before any row is fetched.
+pub(super) fn candidates(path: &Path, table: &Relation, cx: &Context, frame: &mut Frame) -> Result<Candidates> {
     match path {
-        Path::Index(IndexPath { index, .. }) | Path::Inverted { index, .. } => {
-            store::is_readable(cx, frame.view(), table, table.indexes[*index].storage)
+        Path::Index(path) => {
+            let index = &table.indexes[path.index];
+            let ranges = search(path, cx, frame)?.ranges(index, false);
+            IndexCursor::new(index.storage, ranges, false).into_bitmap(frame.view()).map(Some)
         }
-        Path::Union(paths) => paths.iter().try_fold(true, |all, path| Ok(all && is_readable(path, table, cx, frame)?)),
-        _ => Ok(true),
+        Path::Match(path) => {
+            let (index, mut operands) = (&table.indexes[path.index], Vec::new());
+            eval_into(&path.operands, cx, frame, &mut operands)?;
+            let contents = Contents::of(cx, frame.view(), &frame.memo, table, index)?;
+            search::matching(cx, frame.view(), &contents, (index, path.column), &path.operator, &operands)
+        }
+        Path::Union(paths) => search::union(paths.iter().map(|path| candidates(path, table, cx, frame))),
+        Path::Intersection(paths) => search::intersection(paths.iter().map(|path| candidates(path, table, cx, frame))),
+        Path::All | Path::RowId(_) | Path::Lookup(..) | Path::Ranked(_) => Ok(None),
     }
+}
+
+/// False if the path uses an index that is newer than the snapshot.
+pub(super) fn is_readable(path: &Path, table: &Relation, cx: &Context, frame: &Frame) -> Result<bool> {
+    let own = path
+        .index()
+        .map_or(Ok(true), |index| store::is_readable(cx, frame.view(), table, table.indexes[index].storage));
+    path.parts().iter().try_fold(own?, |all, part| Ok(all && is_readable(part, table, cx, frame)?))
 }
 
 fn search(path: &IndexPath, cx: &Context, frame: &mut Frame) -> Result<Search> {
@@ -133,7 +136,7 @@ fn search(path: &IndexPath, cx: &Context, frame: &mut Frame) -> Result<Search> {
 }
 
 #[inline]
-fn load(row: &RowSlots, id: RowId, bytes: &[u8], cx: &Context, frame: &mut Frame) -> Result<bool> {
+pub(super) fn load(row: &RowSlots, id: RowId, bytes: &[u8], cx: &Context, frame: &mut Frame) -> Result<bool> {
     usage::count(Count::RowsRead, 1);
     table::decode_columns(cx, &row.table, bytes, row.columns.iter().copied(), |slot, value| frame[slot] = value)?;
     frame.put_place(row, Some((row.table.oid, id)));
@@ -160,6 +163,10 @@ impl<'p> Operator<'p> for Stored<'p> {
                 }
                 Some(Source::Index(cursor)) => cursor.next(frame.view())?,
                 Some(Source::Ids(ids)) => check().map(|()| ids.next())?,
+                Some(Source::Bitmap(rows)) => {
+                    let found = rows.next(frame.view())?;
+                    return found.map_or(Ok(false), |(id, bytes)| load(row, id, bytes, cx, frame));
+                }
                 None => None,
             };
             let Some(id) = id else { return Ok(false) };

@@ -19,6 +19,7 @@ mod login;
 mod node;
 mod output;
 mod own_statements;
+mod packing;
 mod parcel;
 mod portal;
 mod quota;
@@ -214,7 +215,7 @@ fn locate(mut error: Error, sql: &str) -> Error {
 
 /// For an error that points into some other text than the client's request.
 #[cold]
-fn unlocated(mut error: Error) -> Error {
+pub(crate) fn unlocated(mut error: Error) -> Error {
     error.position = None;
     error
 }

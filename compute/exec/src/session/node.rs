@@ -20,13 +20,17 @@ use tarn_types::{Oid, Result, datetime};
 use super::Backend;
 use super::calls::Tables;
 use super::listen::Listeners;
+use super::packing::Packing;
 use super::quota::Ledgers;
 use super::suspension::Idleness;
 use super::worker::Background;
 use crate::analytics::Analytics;
 use crate::context::interrupted;
+use crate::search::edges;
 use crate::state::DatabaseState;
 
+/// Graphs may take one part in this many of what the row cache does.
+const GRAPH_CACHE_SHARE: usize = 4;
 /// Clients read a process id as a signed number.
 const LAST_PID: u32 = i32::MAX as u32;
 
@@ -42,6 +46,9 @@ pub struct Node {
     pub(super) quota: Quota,
     pub(super) ledgers: Ledgers,
     pub(super) statement_tables: Tables,
+    graphs: edges::Cache,
+    /// Held by whoever may merge large segments of a search index.
+    pub(super) merging: futures::lock::Mutex<()>,
     is_draining: AtomicBool,
 }
 
@@ -50,6 +57,7 @@ pub(super) struct OpenDatabase {
     pub state: DatabaseState,
     pub listeners: Arc<Listeners>,
     pub background: Background,
+    pub packing: Packing,
     pub idleness: Idleness,
     pub meter: Arc<Meter>,
     /// Its tenant and its OID, once it has had a session.
@@ -100,6 +108,8 @@ impl Node {
         crate::install();
         tarn_types::SIZE_GUARD.get_or_init(|| super::guard_size);
         Arc::new(Self {
+            graphs: edges::Cache::new(environment.limits().cache_bytes / GRAPH_CACHE_SHARE),
+            merging: Default::default(),
             environment: Arc::new(environment),
             control,
             analytics,
@@ -117,6 +127,10 @@ impl Node {
 
     pub fn control(&self) -> &dyn Control {
         &*self.control
+    }
+
+    pub(crate) fn graphs(&self) -> &edges::Cache {
+        &self.graphs
     }
 
     pub fn analytics(&self) -> Option<&dyn Analytics> {
@@ -167,6 +181,7 @@ impl Node {
             state: DatabaseState::default(),
             listeners,
             background: Background::default(),
+            packing: Packing::default(),
             idleness: Idleness::default(),
             meter: self.environment.meter(id),
             owner: OnceLock::new(),

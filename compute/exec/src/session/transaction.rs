@@ -177,6 +177,7 @@ impl Session {
         store::end_transaction(self, is_committed);
         let open = self.transactions.open.take().expect("the transaction is still there");
         self.state.deferred.clear();
+        self.state.marked.end_transaction(self, is_committed);
         self.governor.written_bytes.set(0);
         self.settle_channels(is_committed);
         if is_committed {

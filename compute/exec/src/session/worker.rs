@@ -18,6 +18,8 @@ use super::node::OpenDatabase;
 use super::{Backend, Client, CopyDirection, Node, ResultColumn, RowLayout, Session, Severity};
 use crate::{expiry, store};
 
+const EXPIRING: &str = "expiring rows";
+const NOT_EXPIRED: &str = "rows did not expire";
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const INTERVAL: Duration = Duration::from_secs(60);
 /// The parser runs on the thread's own stack.
@@ -35,7 +37,7 @@ pub(super) struct Background {
 
 /// Where a worker's session belongs.
 #[derive(Clone)]
-struct Place {
+pub(super) struct Place {
     node: Arc<Node>,
     database: Weak<OpenDatabase>,
     tenant: TenantId,
@@ -49,7 +51,7 @@ impl Session {
         if tables.is_empty() || self.is_on_replica() {
             return Ok(());
         }
-        let Some(worker) = self.place().open(Arc::default())? else { return Ok(()) };
+        let Some(worker) = self.place().open(Arc::default(), EXPIRING)? else { return Ok(()) };
         worker.expire_each(tables, |error| self.notice(Severity::Warning, error))
     }
 
@@ -104,15 +106,12 @@ impl Session {
         if self.is_on_replica() || requests.fetch_add(1, Ordering::SeqCst) > 0 {
             return;
         }
-        let (place, runtime) = (self.place(), Handle::current());
-        let thread = std::thread::Builder::new().name("tarn-expiry".to_owned()).stack_size(THREAD_STACK_BYTES);
-        if let Err(error) = thread.spawn(move || place.watch(&runtime)) {
+        if !self.place().spawn("tarn-expiry", Place::watch) {
             requests.store(0, Ordering::SeqCst);
-            tracing::warn!(%error, "rows cannot expire in the background");
         }
     }
 
-    fn place(&self) -> Place {
+    pub(super) fn place(&self) -> Place {
         Place {
             node: self.node.clone(),
             database: Arc::downgrade(&self.database),
@@ -124,12 +123,30 @@ impl Session {
 }
 
 impl Place {
-    fn open_database(&self) -> Option<Arc<OpenDatabase>> {
+    /// Returns whether the thread has started.
+    pub fn spawn(self, name: &str, work: fn(&Place, &Handle)) -> bool {
+        let (thread, runtime) = (std::thread::Builder::new().name(name.to_owned()), Handle::current());
+        let outcome = thread.stack_size(THREAD_STACK_BYTES).spawn(move || work(&self, &runtime));
+        outcome.inspect_err(|error| tracing::warn!(%error, name, "a background thread did not start")).is_ok()
+    }
+
+    /// Runs some work on a fiber of the calling thread.
+    pub fn run<T: 'static>(
+        &self,
+        runtime: &Handle,
+        work: impl FnOnce(&Place, Arc<Interrupt>) -> Result<T> + 'static,
+    ) -> Result<T, String> {
+        let (place, interrupt) = (self.clone(), Arc::<Interrupt>::default());
+        let fiber = fiber::run(interrupt.clone(), move || work(&place, interrupt).map_err(|error| error.to_string()));
+        runtime.block_on(fiber.map_err(|error| error.to_string())?).map_err(|panic| panic.0)?
+    }
+
+    pub fn open_database(&self) -> Option<Arc<OpenDatabase>> {
         self.database.upgrade().filter(|open| open.database.check_open().is_ok() && !self.node.is_draining())
     }
 
     /// `None` if the database has closed, or is about to.
-    fn open(&self, interrupt: Arc<Interrupt>) -> Result<Option<Rc<Session>>> {
+    pub fn open(&self, interrupt: Arc<Interrupt>, activity: &str) -> Result<Option<Rc<Session>>> {
         let Some(database) = self.open_database() else { return Ok(None) };
         let backend = self.node.register(None, |pid, _| {
             Ok(Backend {
@@ -149,7 +166,7 @@ impl Place {
                 inbox: Default::default(),
             })
         })?;
-        backend.activity.lock().start_query("expiring rows", backend.started_at, None);
+        backend.activity.lock().start_query(activity, backend.started_at, None);
         Ok(Some(Session::assemble(self.node.clone(), database, backend, Rc::new(NoClient))))
     }
 
@@ -161,18 +178,10 @@ impl Place {
                 requests.store(0, Ordering::SeqCst);
                 return database.background.is_paused.store(true, Ordering::SeqCst);
             }
-            let (seen, interrupt) = (requests.load(Ordering::SeqCst), Arc::<Interrupt>::default());
-            let place = self.clone();
-            let round =
-                fiber::run(interrupt.clone(), move || place.expire_all(interrupt).map_err(|error| error.to_string()));
-            let outcome = round
-                .map_err(|error| error.to_string())
-                .and_then(|round| runtime.block_on(round).map_err(|panic| panic.0)?);
-            match outcome {
+            let seen = requests.load(Ordering::SeqCst);
+            match self.run(runtime, Place::expire_all) {
                 Ok(0) if requests.compare_exchange(seen, 0, Ordering::SeqCst, Ordering::SeqCst).is_ok() => return,
-                Err(error) if self.open_database().is_some() => {
-                    self.warn(&error);
-                }
+                Err(error) => self.warn(NOT_EXPIRED, &error),
                 _ => {}
             }
             drop(database);
@@ -180,16 +189,19 @@ impl Place {
         }
     }
 
-    fn warn(&self, error: &dyn std::fmt::Display) {
-        let tenant = self.node.control().tenant(self.tenant).unwrap_or_default();
-        tracing::warn!(tenant = tenant.name, database = %self.database_name, %error, "rows did not expire");
+    /// Says nothing once the database is closing.
+    pub fn warn(&self, what: &str, error: &dyn std::fmt::Display) {
+        if self.open_database().is_some() {
+            let tenant = self.node.control().tenant(self.tenant).unwrap_or_default();
+            tracing::warn!(tenant = tenant.name, database = %self.database_name, %error, "{what}");
+        }
     }
 
     /// Returns how many tables have retention.
     fn expire_all(&self, interrupt: Arc<Interrupt>) -> Result<usize> {
-        let Some(worker) = self.open(interrupt)? else { return Ok(0) };
+        let Some(worker) = self.open(interrupt, EXPIRING)? else { return Ok(0) };
         let tables = expiry::tables_with_retention(&*worker.in_own_transaction(|| store::catalog(&worker))?);
-        worker.expire_each(&tables, |error| self.warn(&error))?;
+        worker.expire_each(&tables, |error| self.warn(NOT_EXPIRED, &error))?;
         Ok(tables.len())
     }
 }

@@ -85,7 +85,8 @@ fn stored_table(catalog: &Catalog, oid: Oid) -> Option<&Relation> {
 
 pub(super) fn table_layout(catalog: &Catalog, oid: Oid) -> Option<(StorageId, TableLayout)> {
     let table = stored_table(catalog, oid)?;
-    let indexed: Vec<_> = table.indexes.iter().flat_map(|index| &index.keys).filter_map(IndexKey::attribute).collect();
+    let ordered = table.indexes.iter().filter(|index| !index.is_for_search(catalog));
+    let indexed: Vec<_> = ordered.flat_map(|index| &index.keys).filter_map(IndexKey::attribute).collect();
     let columns = table.live_columns().map(|column| ColumnLayout {
         wants_bloom_filter: indexed.contains(&column.attribute),
         ..column_layout(catalog, column)

@@ -178,7 +178,7 @@ fn attributes(cx: &Context, relation: &Relation, rows: &mut Rows) {
 /// The type of an index's column, which for some methods is not that of what they index.
 fn stored_type(cx: &Context, index: &Index, key: &IndexKey) -> Type {
     match (index.method, key.operator_class.as_deref()) {
-        (IndexMethod::Hash, _) | (IndexMethod::Gin, Some("jsonb_path_ops")) => Type::of(oid::INT4),
+        (IndexMethod::Hash, _) | (IndexMethod::Gin, Some("jsonb_path_ops" | "gin_trgm_ops")) => Type::of(oid::INT4),
         (IndexMethod::Gin, _) => Type::of(cx.element_type(key.expr.ty().oid).unwrap_or(oid::TEXT)),
         _ => key.expr.ty(),
     }

@@ -48,6 +48,15 @@ fn extension_members(cx: &Context, rows: &mut Rows) {
     {
         depend(cx, rows, Address::of(member), Address::of(extension), 'e');
     }
+    for member in facts::OPERATOR_CLASSES.iter() {
+        let Some(extension) = member.extension.and_then(|name| cx.catalog.extension(name)) else { continue };
+        for (catalog, oid) in [(class::OPERATOR_CLASS, member.oid), (class::OPERATOR_FAMILY, member.family.0)] {
+            row!(rows,
+                classid: catalog, objid: oid, refclassid: class::EXTENSION, refobjid: extension.oid,
+                deptype: letter('e'),
+            );
+        }
+    }
     row!(rows,
         classid: class::LANGUAGE, objid: facts::language_oid(Language::Plpgsql), refclassid: class::EXTENSION,
         refobjid: cx.catalog.extension("plpgsql").map_or(PLPGSQL_EXTENSION, |extension| extension.oid),

@@ -23,8 +23,10 @@ pub mod class {
     pub const LANGUAGE: Oid = 2612;
     pub const NAMESPACE: Oid = 2615;
     pub const OPERATOR: Oid = 2617;
+    pub const OPERATOR_CLASS: Oid = 2616;
     pub const REWRITE: Oid = 2618;
     pub const TRIGGER: Oid = 2620;
+    pub const OPERATOR_FAMILY: Oid = 2753;
     pub const EXTENSION: Oid = 3079;
     pub const POLICY: Oid = 3256;
 }
@@ -59,12 +61,14 @@ pub const COLLATIONS: [(Oid, &str, char, &str); 8] = [
 ];
 
 /// Each with its oid and its handler's.
-pub const INDEX_METHODS: [(IndexMethod, Oid, Oid); 5] = [
+pub const INDEX_METHODS: [(IndexMethod, Oid, Oid); 7] = [
     (IndexMethod::Btree, 403, 330),
     (IndexMethod::Hash, 405, 331),
     (IndexMethod::Gist, 783, 332),
     (IndexMethod::Gin, 2742, 333),
     (IndexMethod::Brin, 3580, 335),
+    (IndexMethod::Hnsw, 9002, 9003),
+    (IndexMethod::Ivfflat, 9004, 9005),
 ];
 
 pub fn method_oid(method: IndexMethod) -> Oid {
@@ -135,7 +139,8 @@ pub fn layout(cx: &Context, ty: Oid) -> Layout {
             Layout { functions, collation: written.map_or(base.collation, collation_oid), ..base }
         }
         Ok((TypeKind::Composite { .. }, _)) => LAYOUTS[&oid::RECORD],
-        _ => LAYOUTS[&oid::TEXT],
+        _ if ty == oid::CITEXT => LAYOUTS[&oid::TEXT],
+        _ => LAYOUTS[&oid::BYTEA],
     }
 }
 
@@ -155,6 +160,8 @@ pub(super) static SUPPORT_FUNCTIONS: LazyLock<BTreeMap<Oid, &str>> = LazyLock::n
         "gisthandler",
         "ginhandler",
         "brinhandler",
+        "hnswhandler",
+        "ivfflathandler",
     ]);
     let others = [
         (TABLE_METHODS[0].3, "heap_tableam_handler"),
@@ -163,7 +170,7 @@ pub(super) static SUPPORT_FUNCTIONS: LazyLock<BTreeMap<Oid, &str>> = LazyLock::n
         (DOMAIN_RECEIVE, "domain_recv"),
         (ARRAY_SUBSCRIPT_HANDLER, "array_subscript_handler"),
     ];
-    let all = of_types.chain(arrays).chain(enums).chain(methods).chain(others);
+    let all = of_types.chain(arrays).chain(enums).chain(methods).chain(others).chain(super::search::FUNCTIONS);
     all.filter(|(oid, _)| *oid != 0).map(|(oid, name)| (oid, name.trim_start_matches("pg_catalog."))).collect()
 });
 
@@ -182,6 +189,7 @@ pub struct OperatorClass {
     pub input: Oid,
     pub is_default: bool,
     pub family: (Oid, &'static str),
+    pub extension: Option<&'static str>,
 }
 
 pub(super) static OPERATOR_CLASSES: LazyLock<Vec<OperatorClass>> = LazyLock::new(|| {
@@ -192,11 +200,17 @@ pub(super) static OPERATOR_CLASSES: LazyLock<Vec<OperatorClass>> = LazyLock::new
         input: number(fields[3]),
         is_default: fields[4] == "t",
         family: (number(fields[5]), fields[6]),
+        extension: fields.get(7).copied(),
     };
     records(include_str!("operator_classes.txt")).map(class).collect()
 });
 
 impl OperatorClass {
+    /// `None` until its extension is created.
+    pub fn schema(&self, cx: &Context) -> Option<Oid> {
+        cx.catalog.builtin_schema(self.extension)
+    }
+
     pub fn accepts(&self, cx: &Context, ty: Oid) -> bool {
         let Ok(info) = cx.type_info(cx.base_oid(ty)) else { return false };
         match (self.input, &info.kind) {

@@ -15,6 +15,7 @@ mod facts;
 mod initial;
 mod roles;
 mod routines;
+mod search;
 mod standard;
 mod standard_keys;
 mod standard_privileges;
@@ -93,6 +94,7 @@ fn sources() -> impl Iterator<Item = &'static Source> {
         dependencies::SOURCES,
         roles::SOURCES,
         routines::SOURCES,
+        search::SOURCES,
         types::SOURCES,
     ];
     let standard = [standard::SOURCES, standard_keys::SOURCES, standard_privileges::SOURCES, standard_types::SOURCES];

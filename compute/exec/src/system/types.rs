@@ -3,7 +3,7 @@
 use tarn_sql::builtin::registry;
 use tarn_sql::catalog::*;
 use tarn_sql::deparse;
-use tarn_types::{CastContext, Oid, TypeCatalog, TypeInfo, TypeKind, builtin_types, oid};
+use tarn_types::{CastContext, Oid, TypeCatalog, TypeInfo, TypeKind, builtin_types};
 
 use super::facts::{self, ARRAY_SUBSCRIPT_HANDLER, COLLATIONS, INDEX_METHODS, OPERATOR_CLASSES, TABLE_METHODS, UTF8};
 use super::rows::{Rows, Source, Tree, acl_value, letter};
@@ -40,7 +40,7 @@ fn type_row(cx: &Context, rows: &mut Rows, info: &TypeInfo, schema: Oid, owner: 
         oid: info.oid, typname: &info.name, typnamespace: schema, typowner: owner, typlen: info.length,
         typbyval: layout.by_value, typtype: letter(kind), typcategory: letter(info.category),
         typispreferred: info.preferred, typisdefined: true,
-        typdelim: letter(if [info.oid, info.element].contains(&oid::BOX) { ';' } else { ',' }),
+        typdelim: letter(info.delimiter()),
         typsubscript: if info.element == 0 { 0 } else { ARRAY_SUBSCRIPT_HANDLER }, typelem: info.element,
         typarray: info.array, typinput: input, typoutput: output, typreceive: receive, typsend: send,
         typalign: letter(layout.alignment), typstorage: letter(layout.storage), typtypmod: -1,
@@ -131,30 +131,32 @@ fn collations(_: &Context, rows: &mut Rows) {
     }
 }
 
-fn methods(_: &Context, rows: &mut Rows) {
+fn methods(cx: &Context, rows: &mut Rows) {
     for (_, oid, name, handler) in TABLE_METHODS {
         row!(rows, oid: oid, amname: name, amhandler: handler, amtype: letter('t'));
     }
-    for (method, oid, handler) in INDEX_METHODS {
+    for (method, oid, handler) in
+        INDEX_METHODS.into_iter().filter(|known| cx.catalog.builtin_schema(known.0.extension()).is_some())
+    {
         row!(rows, oid: oid, amname: method.name(), amhandler: handler, amtype: letter('i'));
     }
 }
 
-fn operator_classes(_: &Context, rows: &mut Rows) {
-    for class in OPERATOR_CLASSES.iter() {
+fn operator_classes(cx: &Context, rows: &mut Rows) {
+    for (class, schema) in OPERATOR_CLASSES.iter().filter_map(|class| Some((class, class.schema(cx)?))) {
         row!(rows,
-            oid: class.oid, opcmethod: facts::method_oid(class.method), opcname: class.name, opcnamespace: PG_CATALOG,
+            oid: class.oid, opcmethod: facts::method_oid(class.method), opcname: class.name, opcnamespace: schema,
             opcowner: BOOTSTRAP_ROLE, opcfamily: class.family.0, opcintype: class.input, opcdefault: class.is_default,
         );
     }
 }
 
-fn operator_families(_: &Context, rows: &mut Rows) {
+fn operator_families(cx: &Context, rows: &mut Rows) {
     let families: std::collections::BTreeMap<_, _> =
-        OPERATOR_CLASSES.iter().map(|class| (class.family, class.method)).collect();
-    for ((oid, name), method) in families {
+        OPERATOR_CLASSES.iter().filter_map(|class| Some((class.family, (class.method, class.schema(cx)?)))).collect();
+    for ((oid, name), (method, schema)) in families {
         row!(rows,
-            oid: oid, opfmethod: facts::method_oid(method), opfname: name, opfnamespace: PG_CATALOG,
+            oid: oid, opfmethod: facts::method_oid(method), opfname: name, opfnamespace: schema,
             opfowner: BOOTSTRAP_ROLE,
         );
     }

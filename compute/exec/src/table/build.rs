@@ -7,6 +7,7 @@ use tarn_types::{Error, Result, Value};
 
 use super::{about, describe_key, each_row, entries, fetch, row_id};
 use crate::context::{Context, check};
+use crate::search;
 use crate::spill::{Direction, Sorter};
 
 const SORT_BYTES: usize = 64 << 20;
@@ -18,6 +19,9 @@ pub fn build_index(cx: &Context, table: &Relation, index: &Index) -> Result<()> 
 /// Entries are written in order, so that duplicates meet and the spilled runs do not overlap.
 pub fn build_index_from(cx: &Context, view: &View, table: &Relation, index: &Index) -> Result<()> {
     super::require_index_routines(cx, index)?;
+    if index.is_for_search(cx) {
+        return search::build(cx, view, table, index);
+    }
     let mut sorter = Sorter::new(cx.session, vec![Direction::default()], None).with_budget(SORT_BYTES);
     each_row(cx, view, table, &mut |id, row| {
         let mut found = entries(cx, index, id, row)?.into_iter();
@@ -45,6 +49,14 @@ pub fn build_index_from(cx: &Context, view: &View, table: &Relation, index: &Ind
 /// Brings an index from the rows of one view to those of a later one. False if too much has changed in between.
 pub fn catch_up_index(cx: &Context, then: &View, now: &View, table: &Relation, index: &Index) -> Result<bool> {
     let Some(changed) = then.keys_written_since(table.storage)? else { return Ok(false) };
+    if index.is_for_search(cx) {
+        for id in changed.iter().map(|key| row_id(key)) {
+            let id = check().and(id)?;
+            let (old, new) = (fetch(cx, then, table, id)?, fetch(cx, now, table, id)?);
+            search::mark(cx, table, index, id, [old.as_deref(), new.as_deref()])?;
+        }
+        return Ok(true);
+    }
     // All the old entries go first, because a unique key may have passed from one row to another.
     for (view, is_new) in [(then, false), (now, true)] {
         for key in &changed {

@@ -1,15 +1,15 @@
-//! The entries that a row has in an index.
+//! The entries that a row has in an ordered index.
 //!
 //! An entry's key is the index's storage id and the key columns, and its value is the row id. Unless the key alone must
 //! be unique, the row id is also appended to it.
 
 use smallvec::SmallVec;
 use tarn_format::{RowId, key};
-use tarn_sql::catalog::{Index, IndexMethod, Relation};
+use tarn_sql::catalog::{Index, Relation};
 use tarn_sql::expr::{Callee, Expr};
 use tarn_types::{Error, Result, Value, encode_key, quote_identifier};
 
-use super::{about, inverted, show_values};
+use super::{about, show_values};
 use crate::Context;
 use crate::eval::evaluate_permitted;
 
@@ -41,13 +41,6 @@ pub fn entries(cx: &Context, index: &Index, id: RowId, row: &[Value]) -> Result<
     if let Some(predicate) = &index.predicate
         && !evaluate_permitted(cx, predicate, row, &[])?.is_true()
     {
-        return Ok(entries);
-    }
-    if index.method == IndexMethod::Gin {
-        for (column, value) in key_values(cx, index, row)?.iter().enumerate() {
-            let keys = inverted::item_keys(index, column, value).into_iter();
-            entries.extend(keys.map(|key| Entry { key: [&key[..], &id.0.to_be_bytes()].concat(), unique_bytes: None }));
-        }
         return Ok(entries);
     }
     let (mut key, mut has_null) = (Vec::with_capacity(48), false);

@@ -4,19 +4,20 @@
 
 mod build;
 mod exclusion;
+mod fetch;
 mod index;
-mod inverted;
 mod partition;
 mod search;
 
 pub use build::{build_index, build_index_from, catch_up_index};
 pub use exclusion::{check_exclusion, find_excluding};
+pub use fetch::{Fetcher, each_stored};
 pub use index::{Entry, changes_keys, describe_key, entries, key_values, require_index_routines, unique_violation};
-pub use inverted::search_inverted;
 pub use partition::{fits_partition, route};
 pub use search::{IndexCursor, Search, search_without_index};
 use tarn_format::row::{RowError, RowReader, RowWriter};
 use tarn_format::{RowId, key};
+use tarn_platform::control::Limit;
 use tarn_sql::catalog::{Attribute, Index, Privileges, Relation};
 use tarn_sql::plan::Access;
 use tarn_txn::View;
@@ -92,17 +93,53 @@ pub fn each_row(
     table: &Relation,
     visit: &mut dyn FnMut(RowId, &mut Vec<Value>) -> Result<()>,
 ) -> Result<()> {
-    let (mut cursor, mut row) = (view.scan_all(table.storage), Vec::new());
-    while let Some((key, bytes)) = cursor.next()? {
+    each_decoded(cx, view, table, None, visit)
+}
+
+/// Those of some rows that exist. The ids ascend.
+pub fn each_of(
+    cx: &Context,
+    view: &View,
+    table: &Relation,
+    ids: &mut dyn Iterator<Item = u64>,
+    visit: &mut dyn FnMut(RowId, &mut Vec<Value>) -> Result<()>,
+) -> Result<()> {
+    each_decoded(cx, view, table, Some(ids), visit)
+}
+
+fn each_decoded(
+    cx: &Context,
+    view: &View,
+    table: &Relation,
+    ids: Option<&mut dyn Iterator<Item = u64>>,
+    visit: &mut dyn FnMut(RowId, &mut Vec<Value>) -> Result<()>,
+) -> Result<()> {
+    let mut row = Vec::new();
+    each_stored(view, table, ids, &mut |id, bytes| {
         row.clear();
         decode_into(cx, table, bytes, &mut row)?;
-        visit(row_id(key)?, &mut row)?;
+        visit(id, &mut row)
+    })
+}
+
+/// Holds a row's vectors to the quota on their dimensions.
+#[inline]
+pub fn require_dimensions(cx: &Context, row: &[Value]) -> Result<()> {
+    fn most(values: &[Value]) -> usize {
+        let of = |value: &Value| match value {
+            Value::Vector(elements) | Value::HalfVector(elements) => elements.len(),
+            Value::Array(array) => most(&array.elements),
+            Value::Record(record) => most(&record.values),
+            _ => 0,
+        };
+        values.iter().map(of).max().unwrap_or(0)
     }
-    Ok(())
+    cx.session.require_within(Limit::VectorDimensions, || most(row) as u64)
 }
 
 /// Writes the row alone, with no index entries or checks.
 pub fn put_row(cx: &Context, table: &Relation, id: RowId, row: &[Value]) -> Result<()> {
+    require_dimensions(cx, row)?;
     let mut bytes = Vec::with_capacity(128);
     encode(table, row, &mut bytes);
     cx.session.count_write(table, size_of::<RowId>() + bytes.len())?;

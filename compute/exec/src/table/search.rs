@@ -2,6 +2,7 @@
 
 use std::ops::Bound;
 
+use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 use tarn_format::{Direction, RowId, StorageId, key};
 use tarn_sql::catalog::{Index, Relation};
@@ -138,6 +139,14 @@ impl IndexCursor {
                 Some(_) => {}
             }
         }
+    }
+
+    pub fn into_bitmap(mut self, view: &View) -> Result<RoaringTreemap> {
+        let mut ids = RoaringTreemap::new();
+        while let Some(id) = self.next(view)? {
+            ids.insert(id.0);
+        }
+        Ok(ids)
     }
 
     /// Reads an entry's value.

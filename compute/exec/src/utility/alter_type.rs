@@ -189,7 +189,11 @@ impl Ddl<'_> {
                 rebind(&mut key.expr, Clause::IndexExpression)?;
                 key.operator_class =
                     self.operator_class(index.method, key.expr.ty().oid, key.operator_class.as_deref())?;
+                if key.operator_class.is_none() {
+                    key.class_options.clear();
+                }
             }
+            super::index::require_dimensions(&self.cx, index)?;
             for (test, key) in index.exclusions.iter_mut().zip(&index.keys) {
                 let [left, right] = [0, 1].map(|parameter| Expr::Param(parameter, key.expr.ty()));
                 *test = Binder::new(&self.cx).binary(test.operator_name().unwrap_or_default(), left, right)?;

@@ -39,6 +39,9 @@ impl Ddl<'_> {
             index.keys.push(key);
             index.exclusions.push(test);
         }
+        if index.is_for_search(&self.cx) {
+            bail!(FEATURE_NOT_SUPPORTED, "an index of texts, vectors or shapes does not support exclusion constraints");
+        }
         self.add_constraint_index(table, index, written, recurse)
     }
 }

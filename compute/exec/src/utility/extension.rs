@@ -2,7 +2,8 @@
 
 use tarn_sql::ast;
 use tarn_sql::catalog::*;
-use tarn_types::{Oid, Result, quote_identifier};
+use tarn_types::search::trigram;
+use tarn_types::{Oid, Result, geometry, quote_identifier, vector};
 
 use super::ddl::{Ddl, name_taken};
 use super::options::Named;
@@ -10,13 +11,16 @@ use crate::session::calls::STATEMENTS_EXTENSION;
 use crate::{access, parsing};
 
 /// Name, version and description.
-pub const EXTENSIONS: [(&str, &str, &str); 6] = [
+pub const EXTENSIONS: [(&str, &str, &str); 9] = [
     ("btree_gist", "1.8", "support for indexing common datatypes in GiST"),
     ("citext", "1.8", "data type for case-insensitive character strings"),
     (STATEMENTS_EXTENSION, "1.12", "track planning and execution statistics of all SQL statements executed"),
+    (trigram::EXTENSION, "1.6", "text similarity measurement and index searching based on trigrams"),
     ("pgcrypto", "1.4", "cryptographic functions"),
     ("plpgsql", "1.0", "PL/pgSQL procedural language"),
+    (geometry::EXTENSION, "3.6.3", "PostGIS geometry and geography spatial types and functions"),
     ("uuid-ossp", "1.1", "generate universally unique identifiers (UUIDs)"),
+    (vector::EXTENSION, "0.8.1", "vector data type and ivfflat and hnsw access methods"),
 ];
 
 fn check_version(name: &str, available: &str, options: &Named) -> Result<()> {

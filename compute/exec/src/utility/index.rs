@@ -7,7 +7,7 @@ use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_sql::planner::volatility;
 use tarn_txn::LockMode;
-use tarn_types::{Error, Oid, Result, TypeCatalog, TypeKind};
+use tarn_types::{Error, Oid, Result, TypeCatalog, TypeKind, vector};
 
 use super::constraint::{constraint_mut, require_free_name, timing};
 use super::ddl::{Ddl, given};
@@ -117,6 +117,8 @@ impl Ddl<'_> {
             "brin" => IndexMethod::Brin,
             "gin" => IndexMethod::Gin,
             "gist" => IndexMethod::Gist,
+            "hnsw" if self.catalog.extension(vector::EXTENSION).is_some() => IndexMethod::Hnsw,
+            "ivfflat" if self.catalog.extension(vector::EXTENSION).is_some() => IndexMethod::Ivfflat,
             "spgist" => return Err(Error::unsupported(format_args!("index method \"{name}\""))),
             _ => bail!(UNDEFINED_OBJECT, "access method \"{name}\" does not exist"),
         })
@@ -153,9 +155,6 @@ impl Ddl<'_> {
         if !element.collation.is_empty() {
             collation = Some(resolve_collation(&self.cx, &element.collation, expr.ty())?);
         }
-        if !element.opclassopts.is_empty() {
-            return Err(Error::unsupported("an operator class with parameters"));
-        }
         let (descending, nulls) = (element.ordering() == SortByDir::SortbyDesc, element.nulls_ordering());
         if index.method != IndexMethod::Btree
             && (element.ordering() != SortByDir::SortbyDefault || nulls != SortByNulls::SortbyNullsDefault)
@@ -164,8 +163,12 @@ impl Ddl<'_> {
         }
         let numbered = |number: usize| if number == 0 { ArcStr::from(name) } else { arcstr::format!("{name}{number}") };
         let name = (0..=index.keys.len()).map(numbered).find(|name| index.keys.iter().all(|key| key.name != *name));
+        let written = ast::names(&element.opclass).pop();
+        let class = self.operator_class(index.method, expr.ty().oid, written)?;
+        let class_options = class_options(index.method, written, &element.opclassopts)?;
         Ok(IndexKey {
-            operator_class: self.operator_class(index.method, expr.ty().oid, ast::names(&element.opclass).pop())?,
+            operator_class: if class_options.is_empty() { class } else { written.map(ArcStr::from) },
+            class_options,
             expr,
             name: name.unwrap_or_default(),
             descending,
@@ -182,7 +185,10 @@ impl Ddl<'_> {
             let lack = format!("has no default operator class for access method \"{method_name}\"");
             return default.map(|_| None).ok_or_else(|| err!(UNDEFINED_OBJECT, "data type {type_name} {lack}"));
         };
-        match system::operator_class(method, name) {
+        if matches!(name, "bit_jaccard_ops" | "gist_geometry_ops_nd") {
+            return Err(Error::unsupported(format_args!("operator class \"{name}\"")));
+        }
+        match system::operator_class(method, name).filter(|class| class.schema(self).is_some()) {
             None => {
                 bail!(UNDEFINED_OBJECT, "operator class \"{name}\" does not exist for access method \"{method_name}\"")
             }
@@ -311,6 +317,7 @@ impl Ddl<'_> {
     fn define_index(&mut self, oid: Oid, mut index: Index, key: Option<Key>, recurse: bool) -> Result<Index> {
         let table = self.open(oid)?;
         check_shape(&table, &index)?;
+        require_dimensions(&self.cx, &index)?;
         if index.name.is_empty() {
             let included = index.include.iter().map(|attribute| &table.column(*attribute).name);
             let columns: Vec<&ArcStr> = index.keys.iter().map(|key| &key.name).chain(included).collect();
@@ -435,6 +442,28 @@ impl Ddl<'_> {
     }
 }
 
+/// The only parameter is the length of the signatures that PostgreSQL's GiST keeps of texts.
+fn class_options(method: IndexMethod, class: Option<&str>, written: &[ast::Node]) -> Result<Options> {
+    let mut options = Options::new();
+    match (method, class) {
+        _ if written.is_empty() => {}
+        (IndexMethod::Gist, Some("gist_trgm_ops" | "tsvector_ops")) => {
+            options::set(&mut options, Owner::Signatures, written)?
+        }
+        _ => return Err(Error::unsupported("an operator class with parameters")),
+    }
+    Ok(options)
+}
+
+pub fn require_dimensions(types: &dyn TypeCatalog, index: &Index) -> Result<()> {
+    let is_for_vectors = matches!(index.structure(0, types), Some(Structure::Vectors(_)));
+    if is_for_vectors && types.base_type(index.keys[0].expr.ty()).typmod < 1 {
+        return Err(err!(INVALID_PARAMETER_VALUE, "column does not have dimensions")
+            .hint("Give its type a number of dimensions, as in vector(384)."));
+    }
+    Ok(())
+}
+
 fn check_shape(table: &Relation, index: &Index) -> Result<()> {
     if index.keys.len() + index.include.len() > MAX_INDEX_COLUMNS {
         bail!(TOO_MANY_COLUMNS, "cannot use more than {MAX_INDEX_COLUMNS} columns in an index");
@@ -443,7 +472,9 @@ fn check_shape(table: &Relation, index: &Index) -> Result<()> {
         IndexMethod::Btree => None,
         _ if index.unique => Some("unique indexes"),
         _ if !index.include.is_empty() && index.method != IndexMethod::Gist => Some("included columns"),
-        IndexMethod::Hash if index.keys.len() > 1 => Some("multicolumn indexes"),
+        IndexMethod::Hash | IndexMethod::Hnsw | IndexMethod::Ivfflat if index.keys.len() > 1 => {
+            Some("multicolumn indexes")
+        }
         _ => None,
     };
     if let Some(feature) = lacking {

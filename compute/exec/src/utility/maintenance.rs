@@ -1,6 +1,7 @@
 //! `TRUNCATE`, `LOCK`, and the statements that tidy tables.
 //!
-//! Storage compacts itself, so `VACUUM` only expires old rows, and rows have no physical order for `CLUSTER` to set.
+//! Storage compacts itself, so `VACUUM` only expires old rows and packs search indexes, and rows have
+//! no physical order for `CLUSTER` to set.
 
 use std::sync::Arc;
 
@@ -12,6 +13,8 @@ use tarn_types::{Oid, Result};
 use super::ddl::{Ddl, given};
 use super::options::Named;
 use super::target::{no_such_column, unsupported_for};
+use crate::context::check_now;
+use crate::search::{self, Merging};
 use crate::session::Session;
 use crate::{access, expiry, modify, statistics};
 
@@ -250,6 +253,11 @@ impl Ddl<'_> {
             let mut expiring = expiry::tables_with_retention(&self.catalog);
             expiring.retain(|table| tables.contains(table));
             self.session.expire(&expiring)?;
+            for table in tables.iter().filter_map(|oid| self.catalog.find_relation(*oid)) {
+                if table.indexes.iter().any(|index| index.is_for_search(&self.cx)) && !self.session.is_read_only() {
+                    self.as_owner(table, || search::pack_table(self, table, Merging::Thorough, &check_now))?;
+                }
+            }
         }
         for oid in tables.into_iter().filter(|_| analyzes) {
             self.lock(oid, LockMode::AccessShare)?;

@@ -95,6 +95,8 @@ pub enum Owner {
     View,
     Column,
     Index(IndexMethod),
+    /// An operator class of GiST for text.
+    Signatures,
 }
 
 enum Allowed {
@@ -131,6 +133,11 @@ fn allowed(owner: Owner, name: &str) -> Option<Allowed> {
         (Owner::Index(IndexMethod::Btree), "deduplicate_items")
         | (Owner::Index(IndexMethod::Gin), "fastupdate")
         | (Owner::Index(IndexMethod::Brin), "autosummarize") => Flag,
+        (Owner::Index(IndexMethod::Hnsw), "m") => Number(2.0, 100.0),
+        (Owner::Index(IndexMethod::Hnsw), "ef_construction") => Number(4.0, 1000.0),
+        (Owner::Index(IndexMethod::Ivfflat), "lists") => Number(1.0, 32_768.0),
+        (Owner::Index(IndexMethod::Gist), "buffering") => Word(&["auto", "on", "off"]),
+        (Owner::Signatures, "siglen") => Number(1.0, 2024.0),
         (Owner::Index(IndexMethod::Gin), "gin_pending_list_limit") => Number(64.0, ANY),
         (Owner::Index(IndexMethod::Brin), "pages_per_range") => Number(1.0, 131_072.0),
         _ => return None,

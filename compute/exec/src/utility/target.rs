@@ -7,6 +7,7 @@ use tarn_sql::bind::resolve_type;
 use tarn_sql::catalog::*;
 use tarn_sql::deparse;
 use tarn_txn::LockMode;
+use tarn_types::search::{Configuration, Dictionary};
 use tarn_types::{Error, Oid, Result, Type, TypeCatalog, sqlstate};
 
 use super::ddl::Ddl;
@@ -285,6 +286,10 @@ fn absent(kind: ObjectType, node: &NodeEnum) -> Error {
         }
         ObjectLanguage => matches!(name, "sql" | "plpgsql" | "internal"),
         ObjectTablespace => name.starts_with("pg_"),
+        ObjectTsconfiguration => Configuration::named(name).is_some(),
+        ObjectTsdictionary => Dictionary::named(name).is_some(),
+        ObjectTsparser => name == "default",
+        ObjectTstemplate => matches!(name, "simple" | "snowball"),
         ObjectRule => name == "_RETURN",
         ObjectCast | ObjectParameterAcl | ObjectLargeobject => true,
         _ => false,

@@ -2,6 +2,7 @@
 
 use tarn_sql::ast::{self, NodeExt};
 use tarn_sql::bind::{Binder, Clause};
+use tarn_sql::builtin::registry;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::{Expr, Field};
 use tarn_txn::LockMode;
@@ -155,6 +156,7 @@ impl Ddl<'_> {
             Some(object @ Object::Routine(routine)) if routine.returns == oid::TRIGGER => {
                 access::require(self, object, Privileges::EXECUTE).map(|()| function)
             }
+            None if registry().by_oid(function).is_some_and(|builtin| builtin.returns == oid::TRIGGER) => Ok(function),
             _ => bail!(INVALID_OBJECT_DEFINITION, "function {name} must return type trigger"),
         }
     }

@@ -382,7 +382,9 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn no_such_function(&self, kind: &str, name: Name, types: &[Oid], names: &[&str]) -> Error {
-        if let Some(feature) = tarn_types::missing_feature(name.name) {
+        if let Some(feature) =
+            tarn_types::missing_feature(name.name).filter(|_| registry().named(name.name).next().is_none())
+        {
             return err!(FEATURE_NOT_SUPPORTED, "function {name} is not supported, as Tarn lacks {feature}");
         }
         err!(UNDEFINED_FUNCTION, "{kind} {} does not exist", self.show_call(name, types, names)).hint(format_args!(

@@ -36,7 +36,7 @@ pub use polymorphic::{Polymorphic, is_polymorphic};
 pub use scope::Clause;
 use scope::{Entry, Level, ScopeColumn, SlotInfo};
 use tarn_types::{Error, Field, Result, Type, bail, format_type, oid};
-pub use type_name::resolve_type;
+pub use type_name::{find_written_type, resolve_type};
 
 use crate::Environment;
 use crate::ast::NodeEnum;

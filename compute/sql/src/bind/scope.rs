@@ -38,6 +38,8 @@ pub enum Clause {
     Generated,
     IndexExpression,
     IndexPredicate,
+    /// The `filter` of a graph function.
+    EdgeFilter,
     /// `ALTER COLUMN … TYPE … USING`.
     Transform,
     PartitionKey,
@@ -76,6 +78,7 @@ impl Clause {
             Self::Generated => "column generation expressions",
             Self::IndexExpression => "index expressions",
             Self::IndexPredicate => "index predicates",
+            Self::EdgeFilter => "a filter of edges",
             Self::Transform => "transform expressions",
             Self::PartitionKey => "partition key expressions",
             Self::PartitionBound => "partition bound",
@@ -103,7 +106,7 @@ impl Clause {
     pub(super) fn allows_subqueries(self) -> bool {
         use Clause::*;
         let stored = matches!(self, Check | Default | Generated | IndexExpression | IndexPredicate | TriggerWhen);
-        !stored && !matches!(self, Transform | PartitionKey | PartitionBound | Execute | Call | CopyWhere)
+        !stored && !matches!(self, Transform | PartitionKey | PartitionBound | Execute | Call | CopyWhere | EdgeFilter)
     }
 }
 

@@ -11,6 +11,7 @@ mod part;
 mod references;
 mod relation;
 mod routine;
+mod structure;
 mod types;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use references::*;
 pub use relation::*;
 pub use routine::*;
 use serde::{Deserialize, Serialize};
+pub use structure::*;
 use tarn_types::{Oid, Result, TypeCatalog, TypeInfo, err};
 pub use types::*;
 

@@ -3,6 +3,7 @@
 use tarn_types::{Oid, Value, builtin_type, oid};
 
 use super::*;
+use crate::builtin::registry;
 use crate::expr::{Callee, CastMethod, Expr, Slot};
 use crate::query::{Body, Query, SourceKind};
 use crate::walk::{Item, Walk};
@@ -107,12 +108,19 @@ impl Collector {
             self.part(Address::of(owner), true);
             index.keys.iter().map(|key| &key.expr).chain(&index.predicate).for_each(|expr| self.tree(expr));
             self.own_columns(&index.include);
+            // An operator class is no object, so a function stands for it among its extension's members.
+            let trigrams = index.keys.iter().any(IndexKey::has_trigrams).then_some("show_trgm");
+            if let Some(name) = trigrams.or(index.method.extension().map(|_| "hamming_distance")) {
+                registry().named(name).for_each(|function| self.add(Address::of(function.oid)));
+            }
             index.parent.into_iter().for_each(|parent| self.push(Address::of(parent), true));
         }
         relation.constraints.iter().for_each(|constraint| self.constraint(constraint));
         for trigger in &relation.triggers {
             self.part(Address::of(trigger.oid), false);
-            self.add(Address::of(trigger.routine));
+            if registry().by_oid(trigger.routine).is_none() {
+                self.add(Address::of(trigger.routine));
+            }
             self.own_columns(&trigger.columns);
             trigger.condition.iter().for_each(|condition| self.tree(condition));
             trigger.parent.into_iter().for_each(|parent| self.push(Address::of(parent), true));

@@ -161,11 +161,14 @@ pub struct Index {
 pub enum IndexMethod {
     #[default]
     Btree,
-    /// Kept as a B-tree, as are `Brin` and `Gist`.
+    /// Kept as a B-tree, as are `Brin`, and `Gist` unless it is for texts or shapes.
     Hash,
     Brin,
     Gin,
     Gist,
+    /// Both are clustered lists of vectors.
+    Hnsw,
+    Ivfflat,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -178,6 +181,9 @@ pub struct IndexKey {
     pub nulls_first: bool,
     /// Only if it is not the default for the type.
     pub operator_class: Option<ArcStr>,
+    /// Kept and shown, with no effect. With any, the class is named even if it is the default.
+    #[serde(default)]
+    pub class_options: Options,
     pub collation: Option<ArcStr>,
 }
 
@@ -487,7 +493,14 @@ impl IndexMethod {
             Self::Brin => "brin",
             Self::Gin => "gin",
             Self::Gist => "gist",
+            Self::Hnsw => "hnsw",
+            Self::Ivfflat => "ivfflat",
         }
+    }
+
+    /// The extension that must be created before it exists.
+    pub fn extension(self) -> Option<&'static str> {
+        matches!(self, Self::Hnsw | Self::Ivfflat).then_some(tarn_types::vector::EXTENSION)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Prints the definitions of views, indexes, constraints, triggers and partitions.
 
+use tarn_types::search::trigram;
 use tarn_types::{Value, quote_identifier};
 
 use super::expr::is_operator;
@@ -54,7 +55,14 @@ fn index_key(env: &dyn Environment, table: &Relation, part: &IndexKey, pretty: b
         text += &format!(" COLLATE {}", quote_identifier(collation));
     }
     if let Some(class) = &part.operator_class {
-        text += &format!(" {}", quote_identifier(class));
+        let schema = env.catalog().builtin_schema(Some(trigram::EXTENSION)).filter(|_| part.has_trigrams());
+        text += &match schema.filter(|schema| !env.search_path().all.contains(schema)) {
+            Some(schema) => format!(" {}", qualified_name(env, schema, class)),
+            None => format!(" {}", quote_identifier(class)),
+        };
+    }
+    if !part.class_options.is_empty() {
+        text += &format!(" ({})", options(&part.class_options));
     }
     text + match (part.descending, part.nulls_first) {
         (false, false) => "",

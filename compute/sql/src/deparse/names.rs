@@ -59,9 +59,12 @@ pub fn find_type_name(env: &dyn Environment, ty: Type, exact: bool) -> Option<St
         oid::BPCHAR | oid::BIT if exact && ty.typmod < 0 => quote_identifier(&info.name).into_owned(),
         _ => format_type(ty, env),
     };
-    let is_standard = builtin_type(ty.oid).is_some() && plain != quote_identifier(&info.name) || ty.oid == oid::JSON;
+    let is_core = builtin_type(ty.oid).is_some_and(|info| info.extension().is_none());
+    let is_standard = is_core && plain != quote_identifier(&info.name) || ty.oid == oid::JSON;
     match env.catalog().schema_of_type(ty.oid) {
-        Some(schema) if !is_standard && !is_type_visible(env, ty.oid)? => Some(qualified_name(env, schema, &info.name)),
+        Some(schema) if !is_standard && !is_type_visible(env, ty.oid)? => {
+            Some(format!("{}.{plain}", schema_name(env, schema)))
+        }
         _ => Some(plain),
     }
 }

@@ -6,6 +6,7 @@
 //! the input again only when one of those has changed.
 
 mod modify;
+mod path;
 mod prune;
 mod slots;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use arcstr::ArcStr;
 pub use modify::*;
+pub use path::*;
 pub use prune::{KeyTest, WantedKeys, bound_order};
 use serde::{Deserialize, Serialize};
 pub use slots::SlotSet;
@@ -266,46 +268,6 @@ pub struct Scan {
     pub path: Path,
 }
 
-#[derive(Debug)]
-pub enum Path {
-    All,
-    Index(IndexPath),
-    /// The rows that may match a `@>`, `?` or the like, which is checked again afterwards.
-    Inverted {
-        index: usize,
-        column: usize,
-        operator: ArcStr,
-        operand: Expr,
-    },
-    /// The rows that any of several indexes finds, each once.
-    Union(Vec<Path>),
-    RowId(Probe),
-    /// The rows of a system relation in which one column has a value.
-    Lookup(Attribute, Probe),
-}
-
-#[derive(Debug)]
-pub struct IndexPath {
-    /// A position in the table's indexes.
-    pub index: usize,
-    /// For the leading key columns.
-    pub equal: Vec<Probe>,
-    /// Bounds on the next key column, and whether each is inclusive.
-    pub lower: Option<(Expr, bool)>,
-    pub upper: Option<(Expr, bool)>,
-    pub backward: bool,
-}
-
-/// The values to look for.
-#[derive(Clone, Debug)]
-pub enum Probe {
-    Value(Expr),
-    Null,
-    Array(Expr),
-    /// Those of a hashed subplan.
-    Subplan(u32),
-}
-
 /// Reads all of `build` and streams `probe` past it. Without keys, every pair is tried.
 #[derive(Debug)]
 pub struct HashJoin {
@@ -406,31 +368,6 @@ impl Plan {
         let Op::Project { input, items } = &*self.root.op else { return None };
         let is_once = matches!(&*input.op, Op::Values { slots, rows } if slots.is_empty() && rows.len() == 1);
         (is_once && items.len() == 1 && self.columns.len() == 1 && self.subplans.is_empty()).then(|| &items[0].expr)
-    }
-}
-
-impl Path {
-    pub fn each_expr<'a>(&'a self, visit: &mut dyn FnMut(&'a Expr)) {
-        match self {
-            Self::All => {}
-            Self::Index(path) => {
-                let bounds = path.lower.iter().chain(&path.upper).map(|bound| &bound.0);
-                path.equal.iter().filter_map(Probe::expr).chain(bounds).for_each(visit);
-            }
-            Self::Inverted { operand, .. } => visit(operand),
-            Self::Union(paths) => paths.iter().for_each(|path| path.each_expr(visit)),
-            Self::RowId(probe) | Self::Lookup(_, probe) => probe.expr().into_iter().for_each(visit),
-        }
-    }
-}
-
-impl Probe {
-    pub fn expr(&self) -> Option<&Expr> {
-        if let Self::Value(expr) | Self::Array(expr) = self { Some(expr) } else { None }
-    }
-
-    pub fn is_list(&self) -> bool {
-        matches!(self, Self::Array(_) | Self::Subplan(_))
     }
 }
 

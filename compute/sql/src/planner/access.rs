@@ -6,9 +6,10 @@ use super::offload::COLUMNAR_SHARE;
 use super::properties::{conjuncts, provided_by};
 use super::query::{project, sort_cost};
 use super::restriction::{Limit, Restriction, over_slots};
+use super::search::Searchable;
 use super::source::Scanned;
 use super::{Executor, Planner};
-use crate::catalog::{Index, IndexMethod, RelationKind};
+use crate::catalog::{Index, RelationKind};
 use crate::expr::Expr;
 use crate::plan::{IndexPath, Node, Op, Path, Probe, RowSlots, Scan, SlotSet};
 use crate::query::{Computed, SortKey, Source};
@@ -19,7 +20,6 @@ const FETCH_COST: f64 = 3.0;
 /// A small table may grow before its plans are renewed, and a full scan conflicts with every serializable writer.
 const LEAST_SCAN_COST: f64 = 50.0;
 const DISCOURAGED_COST: f64 = 1e10;
-const INVERTED_SELECTIVITY: f64 = 0.005;
 
 /// An order that would save a sort.
 #[derive(Clone)]
@@ -31,6 +31,8 @@ pub(super) struct Wanted {
     pub any_nulls: bool,
     /// A LIMIT that applies directly to the sorted rows of one table.
     pub limit: Option<Expr>,
+    /// If only the first rows are wanted, so that a search index may rank them: the slots of all that is being joined.
+    pub ranks_among: Option<SlotSet>,
 }
 
 impl Wanted {
@@ -40,19 +42,19 @@ impl Wanted {
     }
 }
 
-struct Candidate {
-    path: Path,
+pub(super) struct Candidate {
+    pub path: Path,
     /// The positions of the conditions that need no further check.
-    replaces: Vec<usize>,
+    pub replaces: Vec<usize>,
     /// It finds at most one row.
-    is_single: bool,
-    is_ordered: bool,
+    pub is_single: bool,
+    pub is_ordered: bool,
     /// The share of the rows that it finds, as far as no replaced condition tells.
-    fraction: f64,
+    pub fraction: f64,
 }
 
 impl Candidate {
-    fn new(path: Path, replaces: Vec<usize>) -> Self {
+    pub fn new(path: Path, replaces: Vec<usize>) -> Self {
         Self { path, replaces, is_single: false, is_ordered: false, fraction: 1.0 }
     }
 }
@@ -84,7 +86,7 @@ impl Planner<'_> {
         };
         let mut probes = SlotSet::default();
         self.add_path_reads(&chosen.path, &mut probes);
-        let is_selective = !chosen.replaces.is_empty() || matches!(chosen.path, Path::Inverted { .. } | Path::Union(_));
+        let is_selective = !chosen.replaces.is_empty() || is_bitmap(&chosen.path);
         let node = Node::new(Op::Scan(Scan { alias: source.name.clone(), row, path: chosen.path }), rows, cost);
         let rest = conditions.iter().enumerate().filter(|(position, _)| !chosen.replaces.contains(position));
         let node = self.filter(project(node, whole), rest.map(|(_, condition)| condition.clone()).collect());
@@ -114,6 +116,7 @@ impl Planner<'_> {
             candidates
                 .push(Candidate { is_single, ..Candidate::new(path, restriction.replaces.into_iter().collect()) });
         }
+        let mut searchable = Vec::new();
         for (position, index) in row.table.indexes.iter().enumerate() {
             if let Some(predicate) = &index.predicate
                 && !self.implies(conditions, &self.comparable(predicate, row)?, &own)
@@ -121,10 +124,14 @@ impl Planner<'_> {
                 continue;
             }
             let keys = index.keys.iter().map(|key| self.comparable(&key.expr, row)).collect::<Result<Vec<_>>>()?;
-            candidates.extend(match index.method {
-                IndexMethod::Gin => inverted(position, &keys, &restrictions),
-                _ => ordered(position, index, &keys, &restrictions, wanted),
-            });
+            if index.is_for_search(self.catalog) {
+                let structure = |(column, key)| {
+                    Some(Searchable { index: position, column, key, structure: index.structure(column, self.catalog)? })
+                };
+                searchable.extend(keys.into_iter().enumerate().filter_map(structure));
+            } else {
+                candidates.extend(ordered(position, index, &keys, &restrictions, wanted));
+            }
         }
         if !candidates.iter().any(|candidate| candidate.is_single) {
             for (position, condition) in conditions.iter().enumerate() {
@@ -133,6 +140,16 @@ impl Planner<'_> {
                 {
                     candidates.extend(self.union(source, row, branches)?);
                 }
+            }
+            if !searchable.is_empty() {
+                let share = |found: &Candidate| (found.path.clone(), self.fraction_read(found, row, conditions));
+                let others = candidates
+                    .iter()
+                    .filter(|found| matches!(found.path, Path::Index(_) | Path::Union(_)))
+                    .map(share)
+                    .collect();
+                let others = (others, self.statistics(&row.table).rows);
+                candidates.extend(self.searches(&searchable, &restrictions, others, wanted, &own));
             }
         }
         Ok(candidates)
@@ -147,7 +164,7 @@ impl Planner<'_> {
             let candidates = self.candidates(source, row, &terms, None)?;
             let indexed = candidates
                 .into_iter()
-                .filter(|candidate| matches!(candidate.path, Path::Index(_) | Path::Inverted { .. }));
+                .filter(|candidate| matches!(candidate.path, Path::Index(_)) || is_bitmap(&candidate.path));
             let ranked = indexed.map(|candidate| (self.fraction_read(&candidate, row, &terms), candidate.path));
             let Some((own_fraction, path)) = ranked.min_by(|a, b| a.0.total_cmp(&b.0)) else { return Ok(None) };
             fraction += own_fraction;
@@ -202,14 +219,15 @@ impl Planner<'_> {
         let total = self.statistics(&row.table).rows.max(1.0);
         let result_rows = (total * self.selectivity_of_all(conditions.iter())).max(1.0);
         let penalty = |setting| if self.env.is_on(setting) { 0.0 } else { DISCOURAGED_COST };
-        let (scan_penalty, index_penalty) =
-            (penalty("enable_seqscan"), penalty("enable_indexscan").min(penalty("enable_bitmapscan")));
+        let (scan_penalty, rank_penalty) = (penalty("enable_seqscan"), penalty("enable_indexscan"));
+        let index_penalty = rank_penalty.min(penalty("enable_bitmapscan"));
         candidates.insert(0, Candidate::new(Path::All, Vec::new()));
         let costed = candidates.into_iter().map(|candidate| {
             let rows = total * self.fraction_read(&candidate, row, conditions);
             let cost = match &candidate.path {
                 Path::All => total.max(LEAST_SCAN_COST) + scan_penalty,
                 Path::Lookup(..) => rows,
+                Path::Ranked(_) => SEEK_COST + FETCH_COST * rows + rank_penalty,
                 _ => SEEK_COST + FETCH_COST * rows + index_penalty,
             };
             let checks = conditions.iter().enumerate();
@@ -232,13 +250,8 @@ impl Planner<'_> {
     }
 }
 
-fn inverted(index: usize, keys: &[Expr], restrictions: &[Restriction]) -> Option<Candidate> {
-    restrictions.iter().find_map(|restriction| {
-        let Limit::Holds(operator, operand) = &restriction.limit else { return None };
-        let column = keys.iter().position(|key| key == restriction.key)?;
-        let path = Path::Inverted { index, column, operator: operator.clone(), operand: operand.clone() };
-        Some(Candidate { fraction: INVERTED_SELECTIVITY, ..Candidate::new(path, Vec::new()) })
-    })
+fn is_bitmap(path: &Path) -> bool {
+    matches!(path, Path::Match(_) | Path::Union(_) | Path::Intersection(_))
 }
 
 fn ordered(

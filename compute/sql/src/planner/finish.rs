@@ -47,9 +47,9 @@ impl Planner<'_> {
         match &mut *node.op {
             Op::Values { slots, rows } => leaf(self.reads_all(rows.iter().flatten()), slots),
             Op::Scan(scan) => {
-                scan.row.retain(needed);
                 let mut reads = SlotSet::default();
                 self.add_path_reads(&scan.path, &mut reads);
+                scan.row.retain(&needed.union(&reads));
                 Ok(Usage::default().with(&reads, scan.row.slots()))
             }
             Op::Functions { calls, columns, .. } => Ok(Usage::default()

@@ -13,7 +13,7 @@ use super::from::{Group, Member, Part};
 use super::query::project;
 use crate::expr::Expr;
 use crate::plan::{HashJoin, JoinOutput, JoinSide, Node, Op, SlotSet};
-use crate::query::{Computed, Source};
+use crate::query::{Computed, Source, SourceKind};
 
 /// With more members than this, only the smallest few are tried first.
 const MAX_STARTS: usize = 8;
@@ -89,6 +89,16 @@ impl Planner<'_> {
     pub(super) fn join(&mut self, group: Group, wanted: Option<&Wanted>) -> Result<(Node, bool)> {
         self.env.check_interrupts()?;
         let (all, Group { mut members, conditions, marker }) = (group.provides(), group);
+        // With a lone value outside the join, as `q` in `FROM docs, to_tsquery(…) q`, an index can rank by it.
+        if let Some(wanted) = wanted.filter(|wanted| wanted.ranks_among.is_some() && members.len() > 1)
+            && let Some(position) = members.iter().position(|member| self.is_ranked_by(member, wanted, &all))
+        {
+            let (lone, mut wanted) = (members.remove(position), wanted.clone());
+            wanted.ranks_among = wanted.ranks_among.map(|joined| joined.without(&lone.provides));
+            let (inner, is_ordered) = self.join(Group { members, conditions, marker }, Some(&wanted))?;
+            let (outer, estimate) = (self.part(lone.part, Vec::new(), None)?.0, (inner.rows, inner.cost));
+            return Ok((nested_loop(outer, inner, Vec::new(), false, estimate), is_ordered));
+        }
         let (unrelated, related): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|expr| !self.reads(expr).intersects(&all));
         let (each_row, once): (Vec<_>, Vec<_>) = unrelated.into_iter().partition(|expr| self.is_volatile(expr));
@@ -108,6 +118,14 @@ impl Planner<'_> {
         }
         let marks = marker.map(|slot| Computed { slot, expr: Expr::boolean(true) });
         Ok((project(self.filter(node, each_row), marks.into_iter().collect()), is_ordered))
+    }
+
+    /// Whether a member is one row of values, which the first of the wanted keys is computed from.
+    fn is_ranked_by(&self, member: &Member, wanted: &Wanted, all: &SlotSet) -> bool {
+        let Member { part: Part::Source(source), optional: None, provides } = member else { return false };
+        let SourceKind::Functions { calls, .. } = &source.kind else { return false };
+        calls.iter().all(|call| !call.expr.returns_set() && !self.reads(&call.expr).intersects(all))
+            && wanted.keys.first().is_some_and(|key| self.reads(&key.expr).intersects(provides))
     }
 
     fn part(&mut self, part: Part, conditions: Vec<Expr>, wanted: Option<&Wanted>) -> Result<(Node, bool)> {

@@ -22,6 +22,7 @@ mod pull_up;
 mod query;
 mod restriction;
 mod rewrite;
+mod search;
 mod selectivity;
 mod semijoin;
 mod source;

@@ -10,7 +10,7 @@ use super::semijoin::mark_conditions;
 use crate::bind::Binder;
 use crate::catalog::RelationKind;
 use crate::expr::{Callee, Expr, Slot, Test};
-use crate::plan::{Node, Op, RowSlots};
+use crate::plan::{Node, Op, Path, Ranked, RowSlots, Scan};
 use crate::query::*;
 
 /// How many rows a LIMIT is assumed to want when its value is not yet known.
@@ -56,9 +56,12 @@ impl Planner<'_> {
         if limit.is_none() && offset.is_none() {
             return Ok(node);
         }
-        let ties = order_by.into_iter().filter(|_| with_ties).map(|key| key.expr).collect();
-        let (rows, cost) = (node.rows.min(rows_wanted(&bound)), node.cost);
-        Ok(Node::new(Op::Limit { input: node, offset, limit, ties }, rows, cost))
+        let ties = order_by.iter().filter(|_| with_ties).map(|key| key.expr.clone()).collect();
+        let (rows, ranking) = (node.rows.min(rows_wanted(&bound)), ranking(&node).map(|path| path.is_approximate));
+        let cost = if ranking.is_some() { node.cost * rows / node.rows } else { node.cost };
+        let first = Node::new(Op::Limit { input: node, offset, limit, ties }, rows, cost);
+        // An approximate search finds some rows later than it should.
+        Ok(if ranking == Some(true) { sort(first, order_by, Vec::new()) } else { first })
     }
 
     pub(super) fn set_input(&mut self, input: SetInput, slots: &[Slot]) -> Result<Node> {
@@ -87,9 +90,10 @@ impl Planner<'_> {
     }
 
     fn select(&mut self, select: Select, order_by: &[SortKey], bound: &[Expr]) -> Result<Node> {
+        let has_windows = select.windows.iter().any(|window| !window.calls.is_empty());
         let is_streamed = select.grouping.is_none()
+            && !self.state.for_columns
             && select.distinct != Distinct::All
-            && select.windows.iter().all(|window| window.calls.is_empty())
             && !select.targets.iter().any(|target| target.expr.returns_set());
         let Select { mut targets, from, filter, mut grouping, having, mut windows, distinct, locks } = select;
         let grouped = grouping.iter_mut().flat_map(|grouping| &mut grouping.aggregates);
@@ -109,11 +113,26 @@ impl Planner<'_> {
             SortKey { expr: target.map_or(&key.expr, |target| &target.expr).clone(), ..*key }
         };
         let limit = if let ([limit], [], []) = (bound, &locked[..], &unique[..]) { Some(limit.clone()) } else { None };
-        let wanted =
-            Wanted { keys: keys.iter().map(definition).collect(), rows: rows_wanted(bound), any_nulls: false, limit };
+        let (rows, definitions) = (rows_wanted(bound), keys.iter().map(definition).collect());
+        let ranks_among = (rows.is_finite() && unique.is_empty()).then(|| group.provides());
+        let wanted = Wanted { keys: definitions, rows, any_nulls: false, limit, ranks_among };
+        // The number of a row in the query's own order depends only on the rows before it.
+        let only_counts = |window: &Window| {
+            let counts = |call: &Aggregate| {
+                call.call.builtin().is_some_and(|it| matches!(&*it.name, "row_number" | "rank" | "dense_rank"))
+            };
+            let is_in_order = window.partition_by.is_empty()
+                && window.order_by.iter().map(definition).eq(wanted.keys.iter().cloned());
+            window.calls.is_empty() || is_in_order && window.calls.iter().all(counts)
+        };
+        let is_counted = has_windows && windows.iter().all(only_counts) && wanted.limit.is_some();
         let (mut node, presorted) = match grouping {
             Some(grouping) => (self.grouped(group, grouping)?, 0),
-            None if is_streamed && !keys.is_empty() && !self.state.for_columns => self.join_in_order(group, wanted)?,
+            None if is_streamed && !keys.is_empty() && !has_windows => self.join_in_order(group, wanted)?,
+            None if is_streamed && !keys.is_empty() && is_counted => match self.join(group, Some(&wanted))? {
+                (input, true) => (first_rows(input, &wanted), 0),
+                (input, false) => (input, 0),
+            },
             None => (self.join(group, None)?.0, 0),
         };
         node = self.filter(node, conjuncts(having));
@@ -177,10 +196,14 @@ impl Planner<'_> {
 
     /// Returns the rows of a group, and by how many of the wanted keys they are in order.
     fn join_in_order(&mut self, group: Group, mut wanted: Wanted) -> Result<(Node, usize)> {
-        let is_of_tables = group.sources().iter().all(|(source, _)| source.relation().is_some());
+        // A search index ranks by a call, and how many rows it would match is only a guess.
+        let may_rank = wanted.ranks_among.is_some() && matches!(wanted.keys[0].expr.unlabelled(), Expr::Call(_));
+        let is_of_tables = group.sources().iter().all(|(source, _)| {
+            source.relation().is_some() || may_rank && matches!(source.kind, SourceKind::Functions { .. })
+        });
         let spare = (is_of_tables && wanted.rows.is_finite() && wanted.keys.len() > 1).then(|| group.clone());
         let (node, is_ordered) = self.join(group, Some(&wanted))?;
-        let Some(group) = spare.filter(|_| !is_ordered && node.rows > wanted.rows) else {
+        let Some(group) = spare.filter(|_| !is_ordered && (may_rank || node.rows > wanted.rows)) else {
             return Ok((node, if is_ordered { wanted.keys.len() } else { 0 }));
         };
         // For the first few rows, an index on the leading keys leaves little to sort.
@@ -248,8 +271,10 @@ impl Planner<'_> {
             let (value, mut group) = (&aggregate.call.args[0], group.clone());
             group.conditions.push(value.clone().test(Test::NotNull));
             let key = SortKey { expr: value.clone(), descending: name == "max", nulls_first: false };
-            let (input, true) =
-                self.join(group, Some(&Wanted { keys: vec![key], rows: 1.0, any_nulls: true, limit: None }))?
+            let (input, true) = self.join(
+                group,
+                Some(&Wanted { keys: vec![key], rows: 1.0, any_nulls: true, limit: None, ranks_among: None }),
+            )?
             else {
                 return Ok(None);
             };
@@ -335,6 +360,21 @@ impl Planner<'_> {
             Some(condition) => Node::new(Op::Filter { input, condition }, rows, cost),
             None => input,
         }
+    }
+}
+
+/// Cuts rows that are in the wanted order at its limit.
+pub(super) fn first_rows(input: Node, wanted: &Wanted) -> Node {
+    let (rows, cost) = (input.rows.min(wanted.rows), wanted.cost(input.rows, input.cost, true));
+    Node::new(Op::Limit { input, offset: None, limit: wanted.limit.clone(), ties: Vec::new() }, rows, cost)
+}
+
+/// The search that gives a node's rows their order, if one does.
+fn ranking(node: &Node) -> Option<&Ranked> {
+    match &*node.op {
+        Op::Scan(Scan { path: Path::Ranked(path), .. }) => Some(path),
+        Op::Sort { presorted: 0, .. } => None,
+        _ => node.inputs().into_iter().filter_map(ranking).max_by_key(|path| path.is_approximate),
     }
 }
 

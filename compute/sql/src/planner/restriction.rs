@@ -23,8 +23,8 @@ pub(super) enum Limit {
     /// A bound, and whether it is inclusive.
     Lower(Expr, bool),
     Upper(Expr, bool),
-    /// An operator that an inverted index serves, and its other operand.
-    Holds(ArcStr, Expr),
+    /// An operator that a search index may serve, and its operands as in [`Matching`](crate::plan::Matching).
+    Holds(ArcStr, Vec<Expr>),
 }
 
 impl Limit {
@@ -86,6 +86,15 @@ impl Planner<'_> {
     /// The operand that reads the table, the one that does not, and whether the first is on the left.
     fn key_and_value<'e>(&self, call: &'e Call, own: &SlotSet) -> Option<(&'e Expr, &'e Expr, bool)> {
         let [left, right] = &call.args[..] else { return None };
+        self.sides(left, right, own)
+    }
+
+    pub(super) fn sides<'e>(
+        &self,
+        left: &'e Expr,
+        right: &'e Expr,
+        own: &SlotSet,
+    ) -> Option<(&'e Expr, &'e Expr, bool)> {
         match (self.reads(left).intersects(own), self.reads(right).intersects(own)) {
             (true, false) => Some((left.unlabelled(), right, true)),
             (false, true) => Some((right.unlabelled(), left, false)),
@@ -135,11 +144,14 @@ impl Planner<'_> {
             Expr::RowCompare(calls) => &calls[0],
             _ => return Vec::new(),
         };
+        if let Some(limit) = self.nearness(call, own) {
+            return vec![limit];
+        }
         let (Some((key, value, key_is_left)), Some(function)) = (self.key_and_value(call, own), call.builtin()) else {
             return Vec::new();
         };
         let is_instant = |ty: &tarn_types::Oid| matches!(*ty, oid::DATE | oid::TIMESTAMP | oid::TIMESTAMPTZ);
-        let limits = match (function.name.as_str(), key_is_left, value.as_constant()) {
+        let mut limits = match (function.name.as_str(), key_is_left, value.as_constant()) {
             (symbol, ..) if function.comparison.is_none() && function.args.iter().all(is_instant) => {
                 let is_whole = matches!(condition, Expr::Call(_));
                 self.instant_limits(symbol, function.args[usize::from(!key_is_left)], value, key_is_left, is_whole)
@@ -150,17 +162,29 @@ impl Planner<'_> {
             (">" | ">=", ..) if function.comparison.is_some() => {
                 Limit::from_comparison(Comparison::GreaterOrEqual, value, key_is_left).into_iter().collect()
             }
-            ("@>" | "&&" | "?" | "?|" | "?&", true, _) => {
-                vec![Limit::Holds(function.name.as_str().into(), value.clone())]
-            }
-            ("<@", false, _) => vec![Limit::Holds(arcstr::literal!("@>"), value.clone())],
             ("~~", true, Some(Value::Text(pattern))) if function.args[0] == oid::TEXT => {
                 prefix_limits(pattern.split(['%', '_', '\\']).next().unwrap_or_default())
             }
             ("^@" | "starts_with", true, Some(Value::Text(prefix))) => prefix_limits(prefix),
             _ => Vec::new(),
         };
+        let operator = if key_is_left { Some(function.name.as_str()) } else { commuted(&function.name) };
+        limits.extend(operator.map(|operator| Limit::Holds(operator.into(), vec![value.clone()])));
         limits.into_iter().map(|limit| (key, limit)).collect()
+    }
+
+    /// For a relation of shapes that holds only where their boxes meet, or are within a distance.
+    fn nearness<'e>(&self, call: &'e Call, own: &SlotSet) -> Option<(&'e Expr, Limit)> {
+        let function =
+            call.builtin().filter(|function| matches!(function.args[..], [oid::GEOMETRY | oid::GEOGRAPHY, _, ..]))?;
+        let distance = match function.name.strip_prefix("st_").unwrap_or(&function.name) {
+            "dwithin" if !self.reads(&call.args[2]).intersects(own) => Some(&call.args[2]),
+            "&&" | "~" | "@" | "intersects" | "contains" | "within" | "covers" | "coveredby" | "touches"
+            | "crosses" | "overlaps" | "equals" => None,
+            _ => return None,
+        };
+        let (key, shape, _) = self.sides(&call.args[0], &call.args[1], own)?;
+        Some((key, Limit::Holds("&&".into(), [shape].into_iter().chain(distance).cloned().collect())))
     }
 
     /// For a date or timestamp that is compared with one of another type. Unless that `is_whole`, the comparison is
@@ -207,6 +231,17 @@ impl Planner<'_> {
                 given.iter().any(|given| given.key == key && is_within(&given.limit, &needed).unwrap_or(false))
             }
         }
+    }
+}
+
+/// The operator that says the same with its operands swapped, among those that search indexes serve.
+fn commuted(operator: &str) -> Option<&str> {
+    match operator {
+        "&&" | "@@" | "@@@" | "%" => Some(operator),
+        "<@" => Some("@>"),
+        "<%" => Some("%>"),
+        "<<%" => Some("%>>"),
+        _ => None,
     }
 }
 

@@ -130,8 +130,11 @@ impl Planner<'_> {
 
     fn call_selectivity(&mut self, call: &Call) -> f64 {
         let (Some(comparison), [left, right]) = (call.comparison(), &call.args[..]) else {
-            let is_positive_operator =
-                call.builtin().is_some_and(|function| function.name.starts_with(['~', '@', '?', '&', '^']));
+            let is_positive_operator = call.builtin().is_some_and(|function| {
+                function.name.starts_with(['~', '@', '?', '&', '^'])
+                    || function.name.contains('%')
+                    || function.name.starts_with("st_") && call.args.len() > 1
+            });
             return if is_positive_operator { PATTERN } else { 0.5 };
         };
         if let Some(sampled) =

@@ -9,7 +9,7 @@ use super::Planner;
 use super::access::Wanted;
 use super::properties::{provided_by, substitute};
 use super::pull_up::whole_row;
-use super::query::{ROWS_PER_SET, project};
+use super::query::{ROWS_PER_SET, first_rows, project};
 use super::restriction::over_slots;
 use crate::catalog::Relation;
 use crate::expr::{Expr, Slot};
@@ -280,10 +280,7 @@ impl Planner<'_> {
             let wanted = wanted.filter(|wanted| wanted.limit.is_some());
             let mut part = self.scan_tree(source, row.of_partition(partition), conditions, wanted)?;
             if let Some(wanted) = wanted.filter(|_| part.is_ordered) {
-                let rows = part.node.rows.min(wanted.rows);
-                let cost = wanted.cost(part.node.rows, part.node.cost, true);
-                let first = Op::Limit { input: part.node, offset: None, limit: wanted.limit.clone(), ties: Vec::new() };
-                part.node = Node::new(first, rows, cost);
+                part.node = first_rows(part.node, wanted);
             }
             if !is_settled {
                 part.node = part.node.under(0.0, |input| Op::Prune {

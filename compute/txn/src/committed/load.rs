@@ -66,10 +66,12 @@ pub(super) fn load(snapshot: &Snapshot, mut span: Span, direction: Direction, ma
     if let Some(base) = &snapshot.generation.base {
         let read = async {
             let mut scan = base.scan(span.to_range(), direction).await?;
-            let mut size_bytes = 0;
-            while entries.len() < 2 || entries.len() <= max_entries && size_bytes < max_entries * BYTES_PER_ENTRY_LOADED
-            {
-                let batch = scan.next_batch((max_entries + 1 - entries.len()).min(NEIGHBOURHOOD_ENTRIES + 1)).await?;
+            let (mut size_bytes, max_bytes) = (0, max_entries * BYTES_PER_ENTRY_LOADED);
+            while entries.len() < 2 || entries.len() <= max_entries && size_bytes < max_bytes {
+                // The first entries tell how many more will fit, so wide ones do not draw in far more than was wanted.
+                let fitting = (max_bytes.saturating_sub(size_bytes) * entries.len()).checked_div(size_bytes);
+                let wanted = fitting.map_or(2, |fitting| fitting + 1).min(max_entries + 1 - entries.len());
+                let batch = scan.next_batch(wanted.min(NEIGHBOURHOOD_ENTRIES + 1)).await?;
                 if batch.is_empty() {
                     return Ok(true);
                 }

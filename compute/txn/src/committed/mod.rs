@@ -14,7 +14,7 @@ mod voids;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -40,6 +40,8 @@ pub(crate) struct Committed {
     retired: Mutex<Vec<(Lsn, StorageId)>>,
     pub cache: Arc<PageCache>,
     delta_bytes: AtomicUsize,
+    /// The LSN of the base that the delta was started on.
+    pub start: AtomicU64,
 }
 
 type Storage = RwLock<Layers>;
@@ -73,7 +75,8 @@ struct CommittedRun {
 
 impl Committed {
     pub fn new(cache: Arc<PageCache>) -> Self {
-        Self { storages: RwLock::default(), retired: Mutex::default(), cache, delta_bytes: AtomicUsize::new(0) }
+        let (storages, retired, delta_bytes, start) = Default::default();
+        Self { storages, retired, cache, delta_bytes, start }
     }
 
     /// Forgets the delta and the cached pages. Nothing may be reading or pruning them.
@@ -149,9 +152,9 @@ impl Committed {
         })
     }
 
-    /// The newest commit, visible yet or not, that has written to a storage since the database was opened.
+    /// No later commit, visible yet or not, has written to a storage.
     pub fn last_written(&self, id: StorageId) -> Lsn {
-        self.with_storage(id, |storage| storage.read().last_written)
+        self.with_storage(id, |storage| storage.read().last_written).max(Lsn(self.start.load(Ordering::SeqCst)))
     }
 
     pub fn delta_bytes(&self) -> usize {

@@ -44,6 +44,15 @@ impl Committed {
         found.map_or_else(|| self.get_from_base(snapshot, key), Ok)
     }
 
+    /// Whether the delta or a cached page has a key, or a run may.
+    pub fn has(&self, snapshot: &Snapshot, key: &[u8]) -> bool {
+        self.with_storage(key::storage(key), |storage| {
+            let layers = storage.read();
+            layers.pages.containing(key).is_some_and(|page| page.lsn <= snapshot.lsn)
+                || !matches!(layers.candidates(key, Lsn(0), snapshot.lsn), (runs, None) if runs.is_empty())
+        })
+    }
+
     /// The newest version of `key` after the snapshot, and no later than `through`.
     pub fn get_newer(&self, snapshot: &Snapshot, through: Lsn, key: &[u8]) -> Result<Found> {
         if through == snapshot.lsn {

@@ -84,7 +84,14 @@ export interface Key {
   token?: string;
 }
 
-export type Limit = "max_connections" | "max_qps" | "max_memory_bytes" | "max_storage_bytes" | "max_statement_ms";
+export type Limit =
+  | "max_connections"
+  | "max_qps"
+  | "max_memory_bytes"
+  | "max_storage_bytes"
+  | "max_statement_ms"
+  | "max_vector_dimensions"
+  | "max_graph_depth";
 export type Quota = Record<Limit, number | null> & { priority?: string };
 
 export interface AuditEvent {

@@ -18,6 +18,8 @@ const LIMITS: Kind[] = [
   ["max_memory_bytes", "Statement memory", bytes, "MiB", 2 ** 20],
   ["max_storage_bytes", "Storage", bytes, "GiB", 2 ** 30],
   ["max_statement_ms", "Statement time", (milliseconds) => duration(milliseconds / 1000), "seconds", 1000],
+  ["max_vector_dimensions", "Vector dimensions", count],
+  ["max_graph_depth", "Graph depth", count],
 ];
 
 export function Quotas(): ReactNode {

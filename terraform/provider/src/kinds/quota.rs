@@ -12,8 +12,16 @@ use crate::field::{Field, Values, body, text};
 use crate::resource::{ID, Kind};
 
 /// A database has all but the last.
-const LIMITS: &[&str] =
-    &["max_connections", "max_qps", "max_memory_bytes", "max_storage_bytes", "max_statement_ms", "priority"];
+const LIMITS: &[&str] = &[
+    "max_connections",
+    "max_qps",
+    "max_memory_bytes",
+    "max_storage_bytes",
+    "max_statement_ms",
+    "max_vector_dimensions",
+    "max_graph_depth",
+    "priority",
+];
 
 pub struct Quota;
 
@@ -38,6 +46,8 @@ impl Kind for Quota {
         Field::number("max_memory_bytes", "For all running statements together."),
         Field::number("max_storage_bytes", "In the bucket."),
         Field::number("max_statement_ms", "The longest that a statement may run."),
+        Field::number("max_vector_dimensions", "For each vector that is stored."),
+        Field::number("max_graph_depth", "The edges of a traversal or a path."),
         Field::text("priority", "For a tenant: `critical`, `standard` or `bulk`."),
     ];
     const IDENTITY: &[&str] = &["tenant", "database"];

@@ -265,7 +265,7 @@ fn overlaps(call: &Call, args: &[Value]) -> Result<Value> {
             Value::Interval(length) => shift_in(start, *length, &zone)?,
             _ => end.clone(),
         };
-        Ok(if *start <= end { (start.clone(), end) } else { (end, start.clone()) })
+        Result::<_>::Ok(if *start <= end { (start.clone(), end) } else { (end, start.clone()) })
     };
     let (first, second) = (period(&args[0], &args[1])?, period(&args[2], &args[3])?);
     let (early, late) = if first.0 <= second.0 { (first, second) } else { (second, first) };

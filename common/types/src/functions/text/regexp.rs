@@ -107,7 +107,7 @@ impl<'a> Search<'a> {
         let found = self
             .matches(call, start)
             .take(nth as usize)
-            .try_fold((0, None), |(seen, _), found| Ok((seen + 1, Some(found?))))?;
+            .try_fold((0, None), |(seen, _), found| found.map(|found| (seen + 1, Some(found))))?;
         let groups = found.1.filter(|_| found.0 == nth);
         Ok(groups.and_then(|groups| groups.get(if (groups.len(), group) == (1, 1) { 0 } else { group })?.clone()))
     }

@@ -110,7 +110,7 @@ fn read_amount(limit: Limit, text: &str) -> Result<u64> {
     let units = match limit {
         Limit::Memory | Limit::Storage => &BYTE_UNITS[..],
         Limit::StatementTime => &TIME_UNITS,
-        Limit::Connections | Limit::Rate | Limit::Priority => &[("", 1)],
+        _ => &[("", 1)],
     };
     let amount = units
         .iter()
@@ -146,7 +146,9 @@ impl OwnStatement for ShowQuota {
         let priority = tenant.share().priority;
         for scope in Scope::all(session.node(), &tenant, tenant.databases.get(&session.database_oid())) {
             let is_node = scope.owner == Owner::Node;
-            for limit in Limit::ALL.into_iter().filter(|limit| !is_node || *limit != Limit::Storage) {
+            let is_of_nodes =
+                |limit: &Limit| !matches!(limit, Limit::Storage | Limit::VectorDimensions | Limit::GraphDepth);
+            for limit in Limit::ALL.into_iter().filter(|limit| !is_node || is_of_nodes(limit)) {
                 let quota = scope.quota.get(limit);
                 let used = match limit {
                     // It would tell of other tenants.
@@ -154,7 +156,7 @@ impl OwnStatement for ShowQuota {
                     Limit::Connections => Some(backends.iter().filter(|backend| scope.holds(backend)).count() as u64),
                     Limit::Memory => quota.map(|_| scope.memory_bytes() as u64),
                     Limit::Storage => Some(session.stored_bytes(&scope)),
-                    Limit::Rate | Limit::StatementTime | Limit::Priority => None,
+                    _ => None,
                 };
                 rows.push(vec![scope.kind().into(), limit.name().into(), number(quota), number(used), Value::Null]);
             }

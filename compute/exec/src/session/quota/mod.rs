@@ -80,6 +80,8 @@ impl Scope {
             Limit::Memory => (sqlstate::OUT_OF_MEMORY, "out of memory"),
             Limit::Storage => (sqlstate::DISK_FULL, "out of storage"),
             Limit::StatementTime => (sqlstate::QUERY_CANCELED, "canceling statement that ran too long"),
+            Limit::VectorDimensions => (sqlstate::CONFIGURATION_LIMIT_EXCEEDED, "a vector has too many dimensions"),
+            Limit::GraphDepth => (sqlstate::CONFIGURATION_LIMIT_EXCEEDED, "a walk of a graph is too deep"),
             Limit::Priority => unreachable!("a priority refuses nothing"),
         };
         let value = self.quota.get(limit).unwrap_or_default();
@@ -221,6 +223,15 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// For a limit on the size of one thing, which is measured only if the limit is set.
+    #[inline]
+    pub(crate) fn require_within(&self, limit: Limit, size: impl FnOnce() -> u64) -> Result<()> {
+        match self.limits().as_ref().and_then(|limits| limits.tightest(limit)) {
+            Some((scope, most)) if size() > most => Err(scope.refusal(limit)),
+            _ => Ok(()),
+        }
     }
 
     /// The error for a statement that has used up its quota of time. No routine may catch it.

@@ -1,5 +1,7 @@
 //! The settings that exist, with PostgreSQL's names, defaults and ranges.
 
+use tarn_types::search::trigram::Measure;
+
 use super::definition::Access::{Internal, Server, Superuser};
 use super::definition::{Definition, choice, flag, integer, real, text};
 
@@ -19,14 +21,20 @@ pub const EFFECTIVE: &[Definition] = &[
     ),
     text("DateStyle", "ISO, MDY").reported().list(),
     choice("default_table_access_method", "heap", &["heap", "columnar"]),
+    text("default_text_search_config", "pg_catalog.english"),
     flag("default_transaction_deferrable", "off"),
     choice("default_transaction_isolation", "read committed", LEVELS),
     flag("default_transaction_read_only", "off").reported(),
     integer("extra_float_digits", "1", -15, 3),
+    integer("hnsw.ef_search", "40", 1, 1000),
     integer("idle_in_transaction_session_timeout", "0", 0, MAX).unit("ms"),
     integer("idle_session_timeout", "0", 0, MAX).unit("ms"),
     choice("IntervalStyle", "postgres", &["postgres", "postgres_verbose", "sql_standard", "iso_8601"]).reported(),
+    integer("ivfflat.probes", "1", 1, 32768),
     integer("lock_timeout", "0", 0, MAX).unit("ms"),
+    real(Measure::Whole.setting(), "0.3", 0.0, 1.0),
+    real(Measure::StrictWord.setting(), "0.5", 0.0, 1.0),
+    real(Measure::Word.setting(), "0.6", 0.0, 1.0),
     choice("plan_cache_mode", "auto", &["auto", "force_generic_plan", "force_custom_plan"]),
     flag("plpgsql.check_asserts", "on"),
     flag("row_security", "on"),
@@ -104,7 +112,6 @@ pub const HINTS: &[Definition] = &[
     integer("deadlock_timeout", "1000", 1, MAX).unit("ms").access(Superuser),
     choice("debug_parallel_query", "off", &["off", "on", "regress"]),
     integer("default_statistics_target", "100", 1, 10000),
-    text("default_text_search_config", "pg_catalog.simple"),
     choice("default_toast_compression", "pglz", &["pglz", "lz4"]),
     integer("effective_cache_size", "524288", 1, MAX).unit("8kB"),
     integer("effective_io_concurrency", "16", 0, 1000),
@@ -139,6 +146,11 @@ pub const HINTS: &[Definition] = &[
     integer("gin_fuzzy_search_limit", "0", 0, MAX),
     integer("gin_pending_list_limit", "4096", 64, MAX).unit("kB"),
     real("hash_mem_multiplier", "2", 1.0, 1000.0),
+    choice("hnsw.iterative_scan", "off", &["off", "relaxed_order", "strict_order"]),
+    integer("hnsw.max_scan_tuples", "20000", 1, MAX),
+    real("hnsw.scan_mem_multiplier", "1", 1.0, 1000.0),
+    choice("ivfflat.iterative_scan", "off", &["off", "relaxed_order"]),
+    integer("ivfflat.max_probes", "32768", 1, 32768),
     flag("jit", "on"),
     real("jit_above_cost", "100000", -1.0, f64::MAX),
     real("jit_inline_above_cost", "500000", -1.0, f64::MAX),

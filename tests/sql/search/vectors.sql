@@ -1,0 +1,57 @@
+SELECT '[1]'::vector;
+CREATE EXTENSION vector;
+SELECT ' [ 1, -2.50 ,3e-7,1e10, -0 ] '::vector, '[0.1,65504,1e-8]'::halfvec, '{"[1,2]",NULL}'::vector(2)[];
+SELECT '[]'::vector;
+SELECT '[1,NaN]'::vector;
+SELECT '[1,Infinity]'::vector;
+SELECT '[4e38]'::vector;
+SELECT '[65520]'::halfvec;
+SELECT '[1,,2]'::vector;
+SELECT '1,2'::vector;
+SELECT '[1,2]x'::vector;
+SELECT '[1,2]'::vector(3);
+SELECT '[1]'::vector(0);
+SELECT '[1]'::vector(16001);
+SELECT array_fill(1, ARRAY[16001])::vector;
+SELECT ARRAY[1, 2]::vector, ARRAY[1.5, 2]::halfvec(2), '[1,2]'::vector::real[], '[0.1]'::vector::halfvec::vector, vector_send('[1]'), halfvec_send('[1]');
+SELECT ARRAY[1, NULL]::vector;
+SELECT ARRAY[[1], [2]]::vector;
+
+SELECT a <-> b, a <#> b, a <=> b, a <+> b, l2_distance(a, b), inner_product(a, b), cosine_distance(a, b), l1_distance(a, b), a::halfvec <-> b
+    FROM (VALUES ('[1,2,3]'::vector, '[4,6,3]'::vector), ('[0,0,0]', '[1,1,1]'), ('[1,1,1]', '[-2,-2,-2]')) pair (a, b);
+SELECT '[1]'::vector <-> '[1,2]';
+SELECT a + b, a - b, a * b, a || b, a < b, a = b, vector_dims(a), vector_norm(a), l2_normalize(a), l2_normalize(a - a), subvector(a || b, 2, 2), binary_quantize(a - b)
+    FROM (VALUES ('[3,4]'::vector, '[1,5]'::vector)) pair (a, b);
+SELECT '[3e38]'::vector + '[3e38]';
+SELECT '[1e-37]'::vector * '[1e-37]';
+SELECT subvector('[1,2]'::vector, 3, 1);
+SELECT B'1100' <~> B'1010', B'1100' <%> B'1010', B'00' <%> B'00', l2_norm('[3,4]'::halfvec);
+SELECT sum(v), avg(v), avg(v::halfvec), count(DISTINCT v) FROM unnest('{"[1,2]","[1,2]","[4,8]",NULL}'::vector[]) v;
+SELECT avg(v) FROM unnest('{"[1,2]","[1]"}'::vector[]) v;
+
+CREATE TABLE item (id int PRIMARY KEY, embedding vector(3), loose vector);
+CREATE INDEX item_near ON item USING hnsw (embedding vector_l2_ops) WITH (m = 8, ef_construction = 32);
+INSERT INTO item SELECT n, ARRAY[n, n * n % 7, 9 - n] FROM generate_series(1, 8) n;
+INSERT INTO item VALUES (9, '[1,2]');
+CREATE INDEX item_angle ON item USING hnsw (embedding vector_cosine_ops);
+CREATE INDEX item_half ON item USING hnsw ((embedding::halfvec(3)) halfvec_ip_ops);
+CREATE INDEX item_bits ON item USING hnsw ((binary_quantize(embedding)::bit(3)) bit_hamming_ops);
+CREATE INDEX ON item USING hnsw (embedding);
+CREATE INDEX ON item USING hnsw (loose vector_l2_ops);
+CREATE INDEX ON item USING hnsw (embedding halfvec_l2_ops);
+CREATE INDEX ON item USING hnsw (embedding vector_l2_ops) WITH (m = 1);
+CREATE UNIQUE INDEX ON item USING hnsw (embedding vector_l2_ops);
+SELECT indexdef FROM pg_indexes WHERE tablename = 'item' ORDER BY 1;
+SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'item'::regclass AND attnum > 1 ORDER BY attnum;
+SET enable_seqscan = off;
+SET hnsw.ef_search = 100;
+SET hnsw.iterative_scan = strict_order;
+SELECT id, embedding <-> '[3,1,5.5]' AS distance FROM item ORDER BY distance LIMIT 3;
+SELECT id FROM item WHERE id % 2 = 0 ORDER BY '[3,1,5]' <=> embedding LIMIT 2 OFFSET 1;
+SELECT id FROM item ORDER BY embedding::halfvec(3) <#> '[3,1,5]' LIMIT 2;
+SELECT id FROM item WHERE id <> 1 ORDER BY embedding <-> (SELECT embedding FROM item WHERE id = 1) LIMIT 2;
+SELECT a.id, near.id FROM item a, LATERAL (SELECT id FROM item b WHERE b.id <> a.id ORDER BY b.embedding <-> a.embedding LIMIT 1) near WHERE a.id < 3 ORDER BY 1;
+SELECT id, rank() OVER (ORDER BY embedding <=> '[3,1,5]') FROM item ORDER BY embedding <=> '[3,1,5]' LIMIT 3;
+SELECT id FROM item ORDER BY embedding <-> '[1,2]' LIMIT 1;
+SET hnsw.ef_search = 0;
+DROP EXTENSION vector;
