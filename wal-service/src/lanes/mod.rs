@@ -46,7 +46,10 @@ pub(crate) const END_STINT: ToGroup<(DatabaseId, Stint), Stretch> = Method::new(
 /// Asks for a parcel at once.
 pub(crate) const HURRY: ToGroup<(), ()> = Method::new("lane.hurry.1");
 /// As `Log::tail`, but it gives no records if the first group has the next.
-pub(crate) const PEEK: ToGroup<(DatabaseId, Stint, Lsn, usize), (Vec<Record>, Lsn)> = Method::new("lane.peek.1");
+pub(crate) const PEEK: ToGroup<Peek, (Vec<Record>, Lsn)> = Method::new("lane.peek.1");
+
+/// After which record, and about how many bytes.
+type Peek = (DatabaseId, Stint, Lsn, usize);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Report {
