@@ -305,6 +305,10 @@ impl State {
     fn append(&mut self, append: Append) -> Result<(), LogError> {
         let head = self.head(append.database);
         head.check_writer(append.epoch)?;
+        // The claim that fenced such a writer may have been lost with the disks.
+        if append.epoch.incarnation < self.archive.incarnation {
+            return Err(LogError::Evicted);
+        }
         self.lanes.check_here(append.database)?;
         if !(head.claimed_at..=head.last).contains(&append.previous) {
             return Err(LogError::OutOfOrder { last: head.last });

@@ -17,6 +17,9 @@ use crate::Limits;
 use crate::service::Node;
 use crate::start::StartError;
 
+/// A write that timed out may land after its sender has died, so a few beats only make a newcomer wait longer.
+const LATE_BEATS: u32 = 2;
+
 #[derive(Serialize, Deserialize)]
 struct IncarnationClaim {
     /// The identity of the log that made it.
@@ -55,12 +58,12 @@ pub(crate) async fn check_holder(bucket: &Bucket, log: Uuid, incarnation: u64) -
 /// Claims the next incarnation, once the holder of the last is known to have stopped committing.
 pub(crate) async fn claim(bucket: &Bucket, log: Uuid, limits: &Limits) -> Result<u64, StartError> {
     let previous = bucket.list_series(layout::INCARNATIONS).await?.pop().unwrap_or(0);
-    let seen = last_heartbeat(bucket).await?;
+    let mut seen = last_heartbeat(bucket).await?;
     let is_released = seen.as_ref().is_some_and(|(beat, _)| beat.incarnation == previous && beat.is_released);
     // A claim by this very log was made by a process that has let go of the log's folder.
     let is_free = previous == 0 || is_released || claimant(bucket, previous).await? == Some(log);
     if !is_free {
-        wait_for_silence(bucket, previous, &seen, limits).await?;
+        wait_for_silence(bucket, previous, &mut seen, limits).await?;
     }
 
     let incarnation = previous + 1;
@@ -111,14 +114,17 @@ pub(crate) async fn release(node: &Node) -> Result<(), BucketError> {
 
 async fn write_heartbeat(node: &Node, is_released: bool) -> Result<u64, BucketError> {
     let incarnation = node.streams.lock().state.archive.incarnation;
-    let heartbeat = Heartbeat { incarnation, nonce: Uuid::new_v4(), is_released };
-    node.bucket.put(&layout::heartbeat(), heartbeat.seal()).await.map(|()| incarnation)
+    put_heartbeat(&node.bucket, incarnation, is_released).await.map(|()| incarnation)
+}
+
+pub(crate) async fn put_heartbeat(bucket: &Bucket, incarnation: u64, is_released: bool) -> Result<(), BucketError> {
+    bucket.put(&layout::heartbeat(), Heartbeat { incarnation, nonce: Uuid::new_v4(), is_released }.seal()).await
 }
 
 async fn wait_for_silence(
     bucket: &Bucket,
     holder: u64,
-    seen: &Option<(Heartbeat, SystemTime)>,
+    seen: &mut Option<(Heartbeat, SystemTime)>,
     limits: &Limits,
 ) -> Result<(), StartError> {
     // Both times are the bucket's own, so this machine's clock may be anything.
@@ -132,10 +138,14 @@ async fn wait_for_silence(
             "another deployment used this bucket just now; taking over in {remaining:.0?} unless it is alive"
         );
     }
-    let deadline = tokio::time::Instant::now() + remaining;
+    let (mut deadline, mut beats) = (tokio::time::Instant::now() + remaining, 0);
     while tokio::time::Instant::now() < deadline {
         tokio::time::sleep_until(deadline.min(tokio::time::Instant::now() + limits.heartbeat_interval / 8)).await;
-        if last_heartbeat(bucket).await? != *seen {
+        let latest = last_heartbeat(bucket).await?;
+        if latest != *seen {
+            (*seen, deadline, beats) = (latest, tokio::time::Instant::now() + limits.takeover_after, beats + 1);
+        }
+        if beats > LATE_BEATS {
             return Err(StartError::BucketInUse);
         }
     }

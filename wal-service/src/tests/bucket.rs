@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use tarn_platform::{LogUpkeep, layout};
+use uuid::Uuid;
 
 use super::faulty_store::{Fault, FaultyStore};
 use super::streams::publication;
@@ -98,6 +99,30 @@ async fn a_bucket_with_a_heartbeat_is_refused() {
     assert!(matches!(start_elsewhere(&bucket, limits).await, Err(StartError::BucketInUse)));
     writer.commit(&log, 1).await.unwrap();
     log.archive().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_writer_from_before_a_start_from_the_bucket_cannot_commit() {
+    let bucket = Bucket::in_memory();
+    let (old, mut writer) = written(setup(&SimulatedDisk::default(), &bucket), 1).await;
+    old.shutdown().await.unwrap();
+    let new = start_elsewhere(&bucket, limits()).await.unwrap();
+    assert_eq!(writer.commit(&new, 1).await, Err(LogError::Evicted));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_deployments_late_heartbeat_only_delays_the_next() {
+    let bucket = Bucket::in_memory();
+    let limits = Limits { takeover_after: Duration::from_secs(60), ..limits() };
+    crate::tenure::claim(&bucket, Uuid::new_v4(), &limits).await.unwrap();
+    let began = tokio::time::Instant::now();
+    let late = async {
+        tokio::time::sleep(Duration::from_secs(30)).await;
+        crate::tenure::put_heartbeat(&bucket, 1, false).await.unwrap();
+    };
+    let (claimed, ()) = tokio::join!(crate::tenure::claim(&bucket, Uuid::new_v4(), &limits), late);
+    assert_eq!(claimed.unwrap(), 2);
+    assert!(began.elapsed() >= Duration::from_secs(90));
 }
 
 #[tokio::test]
