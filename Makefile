@@ -6,8 +6,8 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 # The tests run bin/cargo-nextest, minio, etcd, kube-apiserver, tofu and PostgreSQL 18's programs from here.
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
-.PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster bench-search lint
-.PHONY: build-tools test-tools bench-tools
+.PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster bench-search
+.PHONY: bench-events lint build-tools test-tools bench-tools
 
 run: build
 	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
@@ -32,6 +32,8 @@ bench:
 	@$(MAKE) --no-print-directory bench-cluster
 	@echo
 	@$(MAKE) --no-print-directory bench-search
+	@echo
+	@$(MAKE) --no-print-directory bench-events
 
 bench-pgbench: build test-tools
 	@tools/bench "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)"
@@ -45,6 +47,9 @@ bench-tpch bench-cluster: bench-%: build bench-tools
 
 bench-serverless bench-search: bench-%: build bench-tools
 	@$(BENCH_PYTHON) tests/benchmarks/$*.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin"
+
+bench-events: build bench-tools
+	@$(BENCH_PYTHON) tests/benchmarks/events.py "$(CARGO_TARGET_DIR)/release/tarn"
 
 bench-tools: test-tools
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/benchmarks" tests/benchmarks/requirements.txt
@@ -63,6 +68,7 @@ build-tools:
 
 test-tools:
 	@[ "$$(uname)" != Linux ] || PATH="$$PATH:/usr/sbin:/sbin" command -v ip >/dev/null || tools/apt-install iproute2
+	@command -v curl >/dev/null || tools/apt-install curl
 	@command -v chromium >/dev/null || tools/apt-install chromium fonts-dejavu-core
 	@tools/install-test-tools "$(TARN_TEST_TOOLS)"
 	@tools/install-python-tools "$(TARN_TEST_TOOLS)/python" tests/orm/requirements.txt

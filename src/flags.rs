@@ -1,16 +1,19 @@
 //! The command line. Every flag of a server has a `TARN_*` variable.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use ipnet::IpNet;
+use tarn_apps::EmbeddingSettings;
 use tarn_platform::cluster::pool::{SHARED_POOL, check_pool_name};
 use tarn_platform::control::{Limit, Quota};
 use tarn_server::TlsFiles;
 use tarn_transfer::{ExportOptions, ImportOptions};
+use url::Url;
 
 use crate::logging::LogFormat;
 
@@ -56,6 +59,11 @@ Unset, each is generated and kept in the data folder. TARN_LOG sets the log leve
     Import(ImportOptions),
     /// Write a table or a query's rows as CSV, JSON Lines or Parquet.
     Export(ExportOptions),
+    /// Stand before a PostgreSQL server, run its statements on Tarn too, and report the differences.
+    Shadow(tarn_shadow::Options),
+    /// Try each feature of a running deployment, in a database of its own.
+    #[command(after_help = tarn_client::SELFCHECK_HELP)]
+    Selfcheck(tarn_client::ApiOptions),
     /// Create and check a bucket.
     #[command(subcommand)]
     Store(tarn_store::Command),
@@ -262,6 +270,50 @@ pub struct QueryFlags {
 
     #[command(flatten)]
     pub limits: NodeLimits,
+
+    #[command(flatten)]
+    pub apps: AppFlags,
+}
+
+#[derive(Args)]
+pub struct AppFlags {
+    /// Private, loopback or link-local networks that webhooks may reach, such as 10.1.0.0/16, with commas between them.
+    #[arg(long, env = "TARN_ALLOW_OUTBOUND", value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
+    allow_outbound: Vec<IpNet>,
+
+    /// An endpoint that speaks OpenAI's protocol for embeddings, with its whole path. TARN_EMBEDDINGS_KEY is its key.
+    #[arg(long, env = "TARN_EMBEDDINGS_URL", value_name = "URL", requires = "embeddings_model")]
+    embeddings_url: Option<Url>,
+
+    /// The model to ask it for. After a change, every collection is embedded anew.
+    #[arg(long, env = "TARN_EMBEDDINGS_MODEL", value_name = "NAME", requires = "embeddings_url")]
+    embeddings_model: Option<String>,
+
+    /// How often the blobs that nothing refers to are deleted.
+    #[arg(long, env = "TARN_BLOB_SWEEP_INTERVAL", value_name = "TIME", default_value = "6h", value_parser = sweep_interval)]
+    blob_sweep_interval: Duration,
+}
+
+impl AppFlags {
+    pub fn config(&self) -> tarn_apps::Config {
+        let key = std::env::var("TARN_EMBEDDINGS_KEY").ok().filter(|key| !key.is_empty());
+        let endpoint = self.embeddings_url.clone().zip(self.embeddings_model.clone());
+        tarn_apps::Config {
+            allowed_networks: self.allow_outbound.clone(),
+            embeddings: endpoint.map(|(url, model)| EmbeddingSettings { url, model, key }),
+            blob_sweep_interval: self.blob_sweep_interval,
+        }
+    }
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let parsed = text.trim().parse().ok().or_else(|| text.trim().parse::<IpAddr>().ok().map(IpNet::from));
+    parsed.ok_or("it must be an IP address, or a network such as 10.1.0.0/16")
+}
+
+fn sweep_interval(text: &str) -> Result<Duration, String> {
+    let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    if interval >= Duration::from_secs(1) { Ok(interval) } else { Err("it is at least 1s".to_owned()) }
 }
 
 #[derive(Args)]

@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
+use tarn_apps::Apps;
 use tarn_http::{ApiError, authorization};
-use tarn_server::Server;
 use tower::ServiceExt;
 
 #[derive(Clone, Copy, Default)]
@@ -33,7 +33,7 @@ pub struct Serving {
     /// Why the services cannot do their job, if they cannot.
     pub trouble: Box<dyn Fn() -> Option<String> + Send + Sync>,
     /// For its metrics and its load, if the process has one.
-    pub server: Weak<Server>,
+    pub apps: Weak<Apps>,
 }
 
 impl Status {
@@ -42,8 +42,8 @@ impl Status {
         self.enter(Phase::Serving);
     }
 
-    pub fn server(&self) -> Option<Arc<Server>> {
-        self.serving.get()?.server.upgrade()
+    pub fn apps(&self) -> Option<Arc<Apps>> {
+        self.serving.get()?.apps.upgrade()
     }
 
     pub fn enter(&self, phase: Phase) {
@@ -69,7 +69,7 @@ pub fn routes(status: Arc<Status>, metrics_token: Option<String>) -> Router {
         }
         let mut text = tarn_platform::metrics::render();
         // Thousands of databases may be awake.
-        let rendering = tokio::task::spawn_blocking(move || Some(status.server()?.metrics()));
+        let rendering = tokio::task::spawn_blocking(move || Some(status.apps()?.metrics()));
         text.extend(rendering.await.ok().flatten());
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
     };

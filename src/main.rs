@@ -31,6 +31,8 @@ fn main() -> ExitCode {
         Command::Cluster(ClusterCommand::Status(options)) => tarn_client::show_nodes(options),
         Command::Import(options) => tarn_transfer::import(&options),
         Command::Export(options) => tarn_transfer::export(&options),
+        Command::Shadow(options) => tarn_shadow::run(options),
+        Command::Selfcheck(options) => return tarn_client::selfcheck(options),
         Command::Store(command) => tarn_store::run(command),
         Command::Client(command) => tarn_client::run(command),
     };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
+use tarn_apps::Apps;
 use tarn_control::ControlService;
 use tarn_control::api::{Management, Node, NodeRole, NodeState, Service, Topology};
 use tarn_control::pools::Fleet;
@@ -13,6 +14,7 @@ use tarn_format::TenantId;
 use tarn_platform::Clock;
 use tarn_platform::cluster::group::Placement;
 use tarn_platform::usage::Reporter;
+use tarn_server::Server;
 use tarn_wal::WalService;
 
 use crate::flags::StartFlags;
@@ -50,18 +52,24 @@ async fn start(process: &Process<'_>, flags: &StartFlags) -> Result<Running> {
     let parts =
         compute::Parts { log: log.clone(), control: control.clone(), membership: None, bases, bucket, listener };
     let server = compute::start_server(process, &flags.compute, parts)?;
+    let apps = Arc::new(Apps::start(Server::clone(&server), flags.compute.apps.config()));
     let topology = Arc::new(OneProcess { log: log.clone(), address: process.http_address });
     control::show_console(&control, &process.http_url());
     let (compute, sql) = (server.clone(), server.routes().router());
     let management = Management { control, compute, clock, operator_token, topology, pg_address, sql };
     let [troubled, halting] = [log.clone(), log.clone()];
     let serving = Serving {
-        api: management.routes().merge(server.routes()).into_router().merge(tarn_console::routes()),
+        api: management
+            .routes()
+            .merge(server.routes())
+            .merge(apps.routes())
+            .into_router()
+            .merge(tarn_console::routes()),
         trouble: Box::new(move || troubled.trouble()),
-        server: Arc::downgrade(&server),
+        apps: Arc::downgrade(&apps),
     };
     let stop = async move {
-        server.shutdown().await;
+        apps.server().shutdown().await;
         drop(storage);
         usage.report().await;
         log.shutdown().await?;

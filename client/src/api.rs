@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
-use reqwest::{Body, Client, Method, Response, redirect};
+use reqwest::{Body, Client, Method, RequestBuilder, Response, redirect};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::{Host, Url};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Server")]
 pub struct ApiOptions {
     /// The server's HTTP address.
@@ -161,15 +161,23 @@ impl Api {
 
     /// A refusal is an error.
     pub async fn send(&self, method: Method, route: Url, body: Body) -> Result<Response> {
-        let request = self.client.request(method, route).body(body);
-        let request = match &self.credentials {
+        self.submit(self.request(method, route).body(body)).await
+    }
+
+    pub fn request(&self, method: Method, route: Url) -> RequestBuilder {
+        let request = self.client.request(method, route);
+        match &self.credentials {
             Credentials::Token(token) => request.bearer_auth(token),
             Credentials::Password { user, password } => request.basic_auth(user, Some(password)),
-        };
+        }
+    }
+
+    pub async fn submit(&self, request: RequestBuilder) -> Result<Response> {
         let origin = self.url.origin().ascii_serialization();
         let unanswered = |error| anyhow!("no answer from {origin}: {}", anyhow::Error::new(error).root_cause());
         let response = request.send().await.map_err(unanswered)?;
-        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
+        let is_accepted = response.status().is_success() || response.status().is_informational();
+        if is_accepted { Ok(response) } else { Err(refusal(response).await) }
     }
 }
 

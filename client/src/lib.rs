@@ -3,6 +3,7 @@
 //! Each prints a table, or with `--json` what the API answered. Whatever else it has to say goes to standard error.
 
 mod api;
+mod apply;
 mod backups;
 mod branches;
 mod databases;
@@ -11,6 +12,7 @@ mod nodes;
 mod output;
 mod pools;
 mod quotas;
+mod selfcheck;
 mod sql;
 mod tenants;
 mod usage;
@@ -24,6 +26,7 @@ use clap::{Args, Subcommand};
 use crate::api::Api;
 pub use crate::api::ApiOptions;
 pub use crate::nodes::show_nodes;
+pub use crate::selfcheck::{SELFCHECK_HELP, selfcheck};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -49,6 +52,8 @@ pub enum Command {
     Verify(backups::Verify),
     /// Run SQL over HTTP.
     Sql(sql::Options),
+    /// Make a database's collections as a TOML file declares them.
+    Apply(apply::Options),
 }
 
 #[derive(Args)]
@@ -72,6 +77,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Restore(options) => options.run(),
         Command::Verify(options) => options.run(),
         Command::Sql(options) => options.run(),
+        Command::Apply(options) => options.run(),
     };
     // As in `tarn db list | head`.
     let is_unread = |error: &anyhow::Error| {

@@ -18,14 +18,6 @@ pub struct Options {
     #[arg(required = true, value_name = "SQL")]
     statements: Vec<String>,
 
-    /// [default: postgres, or the API key's database]
-    #[arg(long, short)]
-    database: Option<String>,
-
-    /// A role, whose password is in PGPASSWORD [default: the API key's role, or postgres]
-    #[arg(long, short = 'U')]
-    user: Option<String>,
-
     /// The value of $1, then of $2, and so on.
     #[arg(long, short, value_name = "VALUE", allow_negative_numbers = true)]
     param: Vec<String>,
@@ -33,6 +25,21 @@ pub struct Options {
     /// Stream the rows as CSV.
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+
+    #[command(flatten)]
+    login: Login,
+}
+
+/// A role in a database.
+#[derive(Args)]
+pub struct Login {
+    /// [default: postgres, or the API key's database]
+    #[arg(long, short)]
+    pub database: Option<String>,
+
+    /// A role, whose password is in PGPASSWORD [default: the API key's role, or postgres]
+    #[arg(long, short = 'U')]
+    user: Option<String>,
 
     #[command(flatten)]
     api: ApiOptions,
@@ -63,9 +70,8 @@ impl Options {
             _ if self.csv || !self.param.is_empty() => bail!("--csv and --param are for a single statement"),
             batch => json!({ "statements": batch.iter().map(|sql| json!({ "sql": sql })).collect::<Value>() }),
         };
-        query["database"] = json!(self.database);
-        let credentials = self.credentials()?;
-        let api = Api::new(self.api, credentials)?;
+        query["database"] = json!(self.login.database);
+        let api = self.login.connect()?;
         let (route, mut reply) = (api.route(&["query"])?, Vec::new());
         if self.csv {
             return api.copy(Method::POST, route, &query, &mut io::stdout());
@@ -79,6 +85,13 @@ impl Options {
             1 => serde_json::from_slice::<Outcome>(&reply)?.print(),
             _ => serde_json::from_slice::<Batch>(&reply)?.results.iter().try_for_each(Outcome::print),
         }
+    }
+}
+
+impl Login {
+    pub fn connect(self) -> Result<Api> {
+        let credentials = self.credentials()?;
+        Api::new(self.api, credentials)
     }
 
     fn credentials(&self) -> Result<Credentials> {

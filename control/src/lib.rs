@@ -236,6 +236,10 @@ impl Control for ControlService {
         self.0.tenants.read().named(name)
     }
 
+    fn tenants(&self) -> Vec<Arc<Tenant>> {
+        self.0.tenants.read().by_id.values().cloned().collect()
+    }
+
     async fn allocate_oid(&self, id: TenantId) -> Result<u32, ControlError> {
         self.change(Actor::System, move |tenants, writer| {
             let tenant = tenants.copy(id)?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::extract::Request;
 use futures::FutureExt;
+use tarn_apps::Apps;
 use tarn_columnar::ColumnarBases;
 use tarn_control::ControlClient;
 use tarn_http::Forwarder;
@@ -47,7 +48,7 @@ async fn start(process: &Process<'_>, flags: &ComputeFlags) -> Result<Running> {
     let (status, name, pg_address) =
         (process.status.clone(), flags.node_name.clone(), member.reached_at(listener.local_addr()?));
     member.report(process, &enrolment.reporter, move |report| {
-        report.compute = status.server().and_then(|server| server.status(name.clone(), pg_address.clone()));
+        report.compute = status.apps().and_then(|apps| apps.server().status(name.clone(), pg_address.clone()));
     });
     let (log, cluster) = (enrolment.log.clone(), enrolment.cluster.clone());
     let control = Arc::new(ControlClient::start(cluster.clone()).await);
@@ -57,6 +58,7 @@ async fn start(process: &Process<'_>, flags: &ComputeFlags) -> Result<Running> {
     let membership = Some(Membership { cluster: cluster.clone(), pool: flags.pool.clone() });
     let parts = Parts { log: log.clone(), control, membership, bases, bucket, listener };
     let (server, mut router) = (start_server(process, &flags.compute, parts)?, Router::default());
+    let apps = Arc::new(Apps::start(Server::clone(&server), flags.compute.apps.config()));
     server.add_routes(&mut router);
     tarn_platform::compute::add_routes(server.clone(), &mut router);
     tarn_http::answer_forwarded(&mut router, &http::api(process.status.clone()));
@@ -66,14 +68,15 @@ async fn start(process: &Process<'_>, flags: &ComputeFlags) -> Result<Running> {
     let to_control = async move |request: Request| forwarder.forward(request, || cluster.find(Seat::Control)).await;
     let troubled = Arc::downgrade(&server);
     let serving = Serving {
-        api: server.routes().into_routes().fallback(to_control),
+        api: server.routes().merge(apps.routes()).into_routes().fallback(to_control),
         trouble: Box::new(move || log.trouble().or_else(|| troubled.upgrade()?.trouble())),
-        server: Arc::downgrade(&server),
+        apps: Arc::downgrade(&apps),
     };
     let stop = async move {
-        if tokio::time::timeout(DRAIN_TIME, server.shutdown()).await.is_err() {
+        if tokio::time::timeout(DRAIN_TIME, apps.server().shutdown()).await.is_err() {
             tracing::warn!("the log does not answer, so the last commits have an unknown outcome");
         }
+        drop(server);
         enrolment.leave_after(usage).await;
         Ok(())
     };

@@ -110,7 +110,7 @@ async fn start(process: &Process<'_>, flags: &ControlFlags) -> Result<Running> {
     let serving = Serving {
         api: tarn_console::routes().fallback(async move |request: Request| answering.answer(request).await),
         trouble: Box::new(move || log.trouble().or_else(|| troubled.trouble())),
-        server: Weak::new(),
+        apps: Weak::new(),
     };
     let stop = async move {
         tasks.shutdown().await;
@@ -149,10 +149,10 @@ impl Api {
         };
         show_console(&control, &self.url);
         let (operator_token, pg_address) = (self.operator_token.clone(), self.pg_address.clone());
-        let (clock, of_compute) = (Clock::system(), tarn_server::routes_answered_by(to_compute));
+        let (clock, of_compute) = (Clock::system(), tarn_server::routes_answered_by(to_compute.clone()));
         let sql = of_compute.router();
         let management = Management { control, compute, clock, operator_token, topology: self, pg_address, sql };
-        Ok(management.routes().merge(of_compute).into_router())
+        Ok(management.routes().merge(of_compute).merge(tarn_apps::routes_answered_by(to_compute)).into_router())
     }
 }
 

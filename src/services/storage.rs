@@ -43,6 +43,6 @@ async fn start(process: &Process<'_>, flags: &StorageFlags) -> Result<Running> {
         enrolment.leave_after(usage).await;
         Ok(())
     };
-    let serving = Serving { api: http::no_api(), trouble: Box::new(move || log.trouble()), server: Weak::new() };
+    let serving = Serving { api: http::no_api(), trouble: Box::new(move || log.trouble()), apps: Weak::new() };
     Ok(Running { serving, greeting, halted: std::future::pending().boxed(), stop: stop.boxed_local() })
 }

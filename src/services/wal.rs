@@ -53,6 +53,6 @@ async fn start(process: &Process<'_>, flags: &WalFlags) -> Result<Running> {
         drop(thread);
         Ok(())
     };
-    let serving = Serving { api: http::no_api(), trouble, server: Weak::new() };
+    let serving = Serving { api: http::no_api(), trouble, apps: Weak::new() };
     Ok(Running { serving, greeting, halted: async move { halting.halted().await }.boxed(), stop: stop.boxed_local() })
 }

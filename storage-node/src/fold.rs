@@ -191,6 +191,7 @@ impl Folder {
             _ => None,
         });
         let retired = self.retired.extend(retirements);
+        let is_left_out = |storage| storage == StorageId::CHANGES || retired.contains(&storage);
         for record in &stretch.records {
             let layouts = Tables::layouts(record)?;
             if !layouts.is_empty() {
@@ -200,13 +201,13 @@ impl Folder {
             let mut has_runs = false;
             for item in record.items() {
                 if let Item::Run(run) = item {
-                    self.apply_run(fold, author, run, |storage| retired.contains(&storage)).await?;
+                    self.apply_run(fold, author, run, is_left_out).await?;
                     has_runs = true;
                 }
             }
             for item in record.items() {
                 match item {
-                    Item::Put { key, .. } | Item::Delete { key } if retired.contains(&key::storage(key)) => {}
+                    Item::Put { key, .. } | Item::Delete { key } if is_left_out(key::storage(key)) => {}
                     Item::Put { key, value } => self.stage(record.bytes(), key, Some(value)),
                     Item::Delete { key } => self.stage(record.bytes(), key, None),
                     Item::Retire(storage) => {
@@ -246,11 +247,11 @@ impl Folder {
         fold: &Fold,
         author: DatabaseId,
         id: RunId,
-        is_retired: impl Fn(StorageId) -> bool,
+        is_left_out: impl Fn(StorageId) -> bool,
     ) -> Result<(), StorageError> {
         let run = Run::open(&self.node.bucket.uncached(), author, id).await?;
         let storage = key::storage(run.index.first_key());
-        if is_retired(storage) {
+        if is_left_out(storage) {
             return Ok(());
         }
         self.tables.make_room_for(fold, storage).await?;

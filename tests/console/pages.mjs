@@ -11,6 +11,7 @@ const TENANT = [
   "databases",
   "sql",
   "tables",
+  "events",
   "monitoring",
   "queries",
   "roles",
@@ -59,6 +60,16 @@ await story(async (tab) => {
   await post("keys", { name: "deploy", scope: "admin" });
   await post("invitations", { role: "developer", note: "The data team" });
 
+  for (const sql of [
+    "CREATE EXTENSION tarn",
+    "CREATE EXTENSION pg_cron",
+    "CREATE TABLE parcel (id int)",
+    "SELECT tarn.create_webhook('shipping', 'parcel', 'http://localhost:65536/')",
+    "INSERT INTO tarn.consumer (source, name) VALUES ('parcel', 'billing')",
+    "SELECT cron.schedule('tidy', '@yearly', 'VACUUM')",
+  ])
+    await post("query", { sql });
+
   await tab.press("Run");
   await page.getByRole("grid").waitFor();
   await inspect(tab, "rows");
@@ -72,6 +83,13 @@ await story(async (tab) => {
   await inspect(tab, "dialog");
   await page.keyboard.press("Escape");
   await page.locator("button:focus", { hasText: "Restore" }).waitFor();
+
+  await tab.go("Events");
+  await tab.see("billing");
+  for (const name of ["shipping", "tidy"]) {
+    await tab.press("Pause", tab.row(name));
+    await tab.row(name).getByRole("button", { name: "Resume" }).waitFor();
+  }
 
   for (const path of PAGES) {
     await page.goto(`${origin}/console/${path}`);

@@ -1,6 +1,7 @@
 //! Tests that run the real `tarn` binary, all in one test program so that it is linked once.
 
 mod analytics;
+mod apps;
 mod audit;
 mod backups;
 mod branches;

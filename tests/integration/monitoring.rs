@@ -81,7 +81,7 @@ fn each_awake_database_has_series_that_hold_only_its_name() {
     assert_eq!(ask(&mut client, "SELECT memo FROM hidden WHERE id = 1"), "hidden");
     assert!(of_database(&samples(&tarn), "cache_misses_total") > 0.0);
     operator.ok("DELETE /v1/tenants/acme", Value::Null);
-    assert!(samples(&tarn).iter().all(|sample| sample["labels"] == json!({})));
+    assert!(samples(&tarn).iter().all(|sample| sample["labels"]["tenant"].is_null()));
 }
 
 #[test]

@@ -23,7 +23,9 @@ fn routes(web: &Web, key_id: &str) -> Vec<String> {
             ("{invitation}", "1"),
         ];
         let path = names.iter().fold(path.clone(), |path, (name, value)| path.replace(name, value));
-        assert!(!path.contains('{'), "{path} needs a value");
+        // The tenant of the others is always that of their credentials.
+        assert!(!(path.contains('{') && is_management(&format!("GET {path}"))), "{path} needs a value");
+        let path = path.replace(['{', '*', '}'], "");
         routes.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
     }
     assert!(routes.len() > 20);
@@ -32,7 +34,8 @@ fn routes(web: &Web, key_id: &str) -> Vec<String> {
 
 fn is_management(route: &str) -> bool {
     let others = ["/v1/query", "/v1/import", "/v1/transactions", "/v1/session", "/v1/link", "/sql", "/v2"];
-    !others.iter().any(|path| route.contains(&format!(" {path}")))
+    let apps = ["/v1/streams", "/v1/live", "/v1/webhooks", "/v1/topics", "/v1/collections", "/v1/kv", "/v1/blobs"];
+    !others.iter().chain(&apps).any(|path| route.contains(&format!(" {path}")))
 }
 
 /// Tenants `victim` and `rival`, and the id of a key of the first.

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 
 use crate::harness::{PASSWORD, Tarn};
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 #[derive(Clone)]
 pub struct Web {

@@ -48,7 +48,7 @@ pub fn explained(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// Also gives the file of certificates to trust.
-fn configure(url: Option<&str>, variable: impl Fn(&str) -> Option<String>) -> Result<(Config, Option<String>)> {
+pub fn configure(url: Option<&str>, variable: impl Fn(&str) -> Option<String>) -> Result<(Config, Option<String>)> {
     let (mut ssl_mode, mut root_certificate) = (variable("PGSSLMODE"), variable("PGSSLROOTCERT"));
     let mut config = Config::new();
     if let Some(url) = url.filter(|url| !url.is_empty()) {
@@ -103,7 +103,7 @@ fn configure(url: Option<&str>, variable: impl Fn(&str) -> Option<String>) -> Re
     Ok((config, root_certificate.filter(|file| file != "system")))
 }
 
-fn tls(root_certificate: Option<&str>) -> Result<ClientConfig> {
+pub fn tls(root_certificate: Option<&str>) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();

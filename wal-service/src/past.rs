@@ -163,7 +163,7 @@ impl Head {
         self.past.releases += 1;
     }
 
-    fn check_branchable(&self) -> Result<(), LogError> {
+    pub(crate) fn check_branchable(&self) -> Result<(), LogError> {
         if self.life <= Life::Sealed { Ok(()) } else { Err(LogError::Dropped) }
     }
 }

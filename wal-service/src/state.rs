@@ -174,7 +174,7 @@ impl State {
                 self.holds.set_pins(database, holder, in_use);
             }
             Command::Follow(database, reader) => {
-                self.head(database).check_live().and(self.holds.check_enrolled(reader.0))?;
+                self.head(database).check_branchable().and(self.holds.check_enrolled(reader.0))?;
                 self.holds.add_reader(database, reader, self.head(database).generation());
                 return Ok(Some(self.as_claimed(database)));
             }

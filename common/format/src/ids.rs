@@ -61,6 +61,8 @@ impl StorageId {
     pub const COUNTERS: Self = Self(3);
     /// One [`TableLayout`](crate::TableLayout) for each stored table.
     pub const LAYOUTS: Self = Self(4);
+    /// A commit's [changes](crate::change). They are only in the log, and in no delta or base.
+    pub const CHANGES: Self = Self(5);
     /// The storage node's own notes in a base. No record writes here.
     pub const BASE_METADATA: Self = Self(1023);
     /// Everything below is reserved.

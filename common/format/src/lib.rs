@@ -1,6 +1,7 @@
 //! Ids, log records, and key and row encodings.
 
 pub mod backup;
+pub mod change;
 mod envelope;
 mod error;
 mod ids;

@@ -3,6 +3,8 @@
 //! A route's parameters, body, credentials and replies are read from the types in its handler's signature, so the
 //! description cannot drift from the code.
 
+use std::collections::BTreeSet;
+
 use axum::extract::State;
 use axum::handler::Handler;
 use axum::http::{HeaderMap, Method, StatusCode};
@@ -18,12 +20,15 @@ pub struct Api<S = ()> {
     router: Router<S>,
     /// By path, and then by method.
     paths: Value,
+    /// The paths as the router has them.
+    patterns: BTreeSet<String>,
     schemas: SchemaGenerator,
 }
 
 impl<S: Clone + Send + Sync + 'static> Default for Api<S> {
     fn default() -> Self {
-        Self { router: Router::new(), paths: json!({}), schemas: SchemaSettings::openapi3().into_generator() }
+        let schemas = SchemaSettings::openapi3().into_generator();
+        Self { router: Router::new(), paths: json!({}), patterns: BTreeSet::new(), schemas }
     }
 }
 
@@ -35,12 +40,15 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
         H: Handler<T, S> + Signature<A>,
     {
         let (method, path) = route.split_once(' ').expect("a route is a method and a path");
-        let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        // OpenAPI has no way to say that a parameter takes the rest of the path.
+        let described = path.replace("{*", "{");
+        let names = described.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let parameter = |name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } });
         let fields = json!({ "summary": summary, "parameters": names.map(parameter).collect::<Value>() });
         let mut operation = Operation { fields, schemas: &mut self.schemas };
         H::describe(&mut operation);
-        self.paths[path][method.to_lowercase()] = operation.fields;
+        self.paths[&described][method.to_lowercase()] = operation.fields;
+        self.patterns.insert(path.to_owned());
         let method = method.parse::<Method>().ok().and_then(|method| MethodFilter::try_from(method).ok());
         self.router = self.router.route(path, routing::on(method.expect("the method is a standard one"), handler));
         self
@@ -53,14 +61,14 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
 
     /// Keeps the description, and has one handler answer every request to these paths.
     pub fn answered_by<T: 'static>(self, handler: impl Handler<T, ()>) -> Api {
-        let paths = self.paths.as_object().into_iter().flat_map(|paths| paths.keys());
-        let router = paths.fold(Router::new(), |router, path| router.route(path, routing::any(handler.clone())));
+        let router =
+            self.patterns.iter().fold(Router::new(), |router, path| router.route(path, routing::any(handler.clone())));
         self.finish(|_| router)
     }
 
     /// Gives the routes their state, and perhaps layers.
     pub fn finish(self, finish: impl FnOnce(Router<S>) -> Router) -> Api {
-        Api { router: finish(self.router), paths: self.paths, schemas: self.schemas }
+        Api { router: finish(self.router), paths: self.paths, patterns: self.patterns, schemas: self.schemas }
     }
 }
 
@@ -139,6 +147,10 @@ impl Operation<'_> {
 
     pub fn header(&mut self, name: &str, meaning: &str) {
         self.parameter(json!({ "name": name, "in": "header", "description": meaning, "schema": { "type": "string" } }));
+    }
+
+    pub fn query_parameter(&mut self, name: &str, meaning: &str) {
+        self.parameter(json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } }));
     }
 
     pub fn reply(&mut self, status: StatusCode, content_types: &[&str]) {

@@ -38,15 +38,23 @@ impl<T: DeserializeOwned, S: Sync, const MAX_BYTES: usize> FromRequest<S> for Bo
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let bytes = tokio::time::timeout(BODY_TIME, read(request.into_body(), MAX_BYTES)).await;
-        let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body did not arrive in time");
-        let bytes = bytes.map_err(late)??;
+        let bytes = read_body(request.into_body(), MAX_BYTES).await?;
         if nesting(&bytes) > MAX_NESTING {
             return Err(ApiError::invalid(format!("the body is nested more than {MAX_NESTING} levels deep")));
         }
         let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
         parsed.map(Self).map_err(|cause| ApiError::invalid(format!("the body is not valid: {cause}")))
     }
+}
+
+pub async fn read_body(body: axum::body::Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {
+    in_time(read(body, max_bytes)).await?
+}
+
+/// For a body, or a part of a long one.
+pub async fn in_time<T>(reading: impl Future<Output = T>) -> Result<T, ApiError> {
+    let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body did not arrive in time");
+    tokio::time::timeout(BODY_TIME, reading).await.map_err(late)
 }
 
 async fn read(body: axum::body::Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {

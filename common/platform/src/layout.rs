@@ -1,7 +1,7 @@
 //! Where each kind of object lives in the bucket. Numbers that are listed are padded, so that names sort by them.
 
 use object_store::path::Path;
-use tarn_format::{DatabaseId, Epoch, Lsn, RunId};
+use tarn_format::{DatabaseId, Epoch, Lsn, RunId, TenantId};
 use uuid::Uuid;
 
 /// A folder of objects that are named by consecutive numbers.
@@ -39,6 +39,16 @@ pub fn heartbeat() -> Path {
 /// Written only to learn the time on the bucket's clock.
 pub fn clock_probe() -> Path {
     "clock".into()
+}
+
+/// Every tenant's chunks of blobs.
+pub fn all_blobs() -> Path {
+    "blobs".into()
+}
+
+/// Each object in it is named by its SHA-256, in hexadecimal.
+pub fn blobs(tenant: TenantId) -> Path {
+    all_blobs().join(tenant.to_string())
 }
 
 /// Everything that belongs to one database.

@@ -54,7 +54,7 @@ pub trait Log: Send + Sync {
     async fn pin(&self, database: DatabaseId, epoch: Epoch, in_use: Vec<Generation>) -> Result<(), LogError>;
 
     /// As a claim, for a read replica: it pins the newest base and fences nobody. `reader` tells it from the others
-    /// of this process.
+    /// of this process. A sealed stream can be opened so too, though not tailed.
     async fn follow(&self, database: DatabaseId, reader: u64) -> Result<Claim, LogError>;
 
     /// As `pin`. After an empty list the reader must follow anew.

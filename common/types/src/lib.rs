@@ -66,7 +66,7 @@ pub use catalog::{
 pub use datetime::{Interval, TimeTz, TimeZone};
 pub use env::{ByteaOutput, DateOrder, DateOutput, DateStyle, Env, Formats, IntervalStyle, PlainEnv};
 pub use error::{Error, ErrorFields, LARGE_VALUE_BYTES, Result, SIZE_GUARD};
-pub use functions::partition_hash;
+pub use functions::{partition_hash, write_json};
 pub use inet::Inet;
 pub use io::{input, output, output_string, receive, send, utf8};
 pub use json::Json;

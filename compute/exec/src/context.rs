@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tarn_platform::fiber;
 use tarn_sql::Environment;
@@ -35,6 +35,12 @@ impl<'s> Context<'s> {
     pub fn with_catalog(session: &'s Session, catalog: Rc<Catalog>) -> Self {
         let (transaction, formats) = (session.transaction(), session.formats());
         Self { session, transaction, catalog, formats, search_path: OnceCell::new(), named: RefCell::default() }
+    }
+
+    /// For text that others will read, whatever this session's settings are.
+    pub fn with_default_formats(&self) -> Self {
+        static DEFAULTS: LazyLock<Arc<Formats>> = LazyLock::new(Arc::default);
+        Self { formats: DEFAULTS.clone(), ..Self::with_catalog(self.session, self.catalog.clone()) }
     }
 
     fn resolve_search_path(&self) -> SearchPath {

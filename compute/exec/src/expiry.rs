@@ -5,6 +5,7 @@
 //! for: what another transaction holds is left for the next time.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -20,6 +21,7 @@ use tarn_types::{
 
 use crate::context::{self, Context};
 use crate::execution::Execution;
+use crate::modify::Watchers;
 use crate::prepare::{self, Prepared};
 use crate::session::Session;
 use crate::{access, search, table};
@@ -158,8 +160,8 @@ fn count_expired(cx: &Context, table: &Relation, key: Clustering, cutoff: &Value
 }
 
 impl Sweep {
-    fn advance(&mut self, cx: &Context, table: &Relation, key: Clustering) -> Result<bool> {
-        let view = cx.transaction.view()?;
+    fn advance(&mut self, cx: &Context, table: &Arc<Relation>, key: Clustering) -> Result<bool> {
+        let (view, watchers) = (cx.transaction.view()?, Watchers::of(cx, table)?);
         let start = self.last_key.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
         let mut rows = view.scan(table.storage, start, Bound::Unbounded, Direction::Forward);
         let (mut scanned, mut deleted) = (0, 0);
@@ -173,7 +175,12 @@ impl Sweep {
             // NULL sorts last, and so never expires.
             if time < self.cutoff {
                 (self.remaining, self.clean_at) = (self.remaining - 1, None);
-                deleted += u64::from(delete_if_free(cx, &view, table, row_key, bytes)?);
+                if delete_if_free(cx, &view, table, row_key, bytes)? {
+                    deleted += 1;
+                    if !watchers.is_empty() {
+                        watchers.tell(cx, table, [Some(&table::decode(cx, table, bytes)?), None])?;
+                    }
+                }
             }
             scanned += 1;
             if deleted == DELETED_ROWS || scanned == SCANNED_ROWS {

@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tarn_types::Oid;
 
-use crate::{expiry, functions, modify, routine, search, statistics, store};
+use crate::{expiry, functions, incremental, modify, routine, search, statistics, store};
 
 /// Shared by all the sessions of one database.
 #[derive(Default)]
@@ -34,6 +34,7 @@ pub struct SessionState {
     pub catalog: store::Overlay,
     pub deferred: modify::Deferred,
     pub marked: search::Marked,
+    pub incremental: incremental::Pending,
     pub routines: routine::Cache,
     pub sequences: functions::SequenceValues,
     /// The tables of the statements that are under way, which a routine that they call may not redefine.

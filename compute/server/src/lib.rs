@@ -33,7 +33,7 @@ use tokio_util::task::TaskTracker;
 use crate::account::Passwords;
 pub use crate::admission::max_http_connections;
 use crate::cores::{Cores, Task};
-pub use crate::http::routes_answered_by;
+pub use crate::http::{Caller, Statement, Switched, Upgrade, routes_answered_by, sql_error};
 use crate::http::{Imports, Transactions};
 pub use crate::lifecycle::DatabaseState;
 use crate::metrics::Metrics;
@@ -105,6 +105,7 @@ pub fn start(config: Config) -> io::Result<Server> {
     Ok(Server(shared))
 }
 
+#[derive(Clone)]
 pub struct Server(Arc<Shared>);
 
 impl Server {

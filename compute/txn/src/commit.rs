@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use hashbrown::HashSet;
 use parking_lot::MutexGuard;
+use tarn_format::change::Link;
 use tarn_format::record::MAX_RECORD_BYTES;
 use tarn_format::{Epoch, Item, Lsn, RecordBuilder, StorageId};
 use tarn_platform::fiber;
@@ -94,6 +95,7 @@ pub(crate) struct Tail {
     pub epoch: Epoch,
     pub lsn: Lsn,
     pub commit_time_us: i64,
+    pub last_with_changes: Lsn,
     pub unfolded: Unfolded,
     is_installing: bool,
 }
@@ -176,6 +178,11 @@ impl Database {
             }
         }
         let previous = tail.lsn;
+        if writes.storage(StorageId::CHANGES).is_some() {
+            let link = Link { commit: previous.next(), previous: tail.last_with_changes };
+            record.push(Item::Put { key: &Link::key(), value: &link.encode() });
+            tail.last_with_changes = link.commit;
+        }
         (tail.lsn, tail.commit_time_us) = (previous.next(), now_us.max(tail.commit_time_us + 1));
         let (lsn, record) = (tail.lsn, record.finish(tail.commit_time_us));
         let (share, database, epoch, records) = (self.share(), self.id(), tail.epoch, vec![record.clone()]);

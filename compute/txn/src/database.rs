@@ -113,6 +113,10 @@ impl Environment {
         &self.limits
     }
 
+    pub fn bucket(&self) -> &Bucket {
+        &self.bucket
+    }
+
     pub fn meter(&self, id: DatabaseId) -> Arc<Meter> {
         self.bucket.meters().of(id)
     }
@@ -162,7 +166,7 @@ impl Database {
             id,
             share: ShareCell::new(share),
             lease: environment.log.lease(),
-            replica: (access == Access::Replica).then(Replica::default),
+            replica: Replica::for_access(access),
             this: this.clone(),
             environment: environment.clone(),
             meter: environment.meter(id),
@@ -182,6 +186,8 @@ impl Database {
         database.set_priority(share.priority);
         database.take_up(true)?;
         database.counters.resume(&database)?;
+        let last_with_changes = database.last_commit_with_changes()?;
+        database.tail.lock().last_with_changes = last_with_changes;
         Ok(database)
     }
 

@@ -22,6 +22,8 @@ pub enum Error {
     ReadOnly,
     #[error("snapshot too old")]
     SnapshotTooOld,
+    #[error("{0}")]
+    ChangesGone(&'static str),
     #[error("index row size {0} exceeds maximum {max}", max = crate::MAX_KEY_BYTES)]
     KeyTooLong(usize),
     #[error("{0}")]
@@ -49,7 +51,7 @@ impl Error {
             Self::Deadlock { .. } => "40P01",
             Self::SerializationFailure => "40001",
             Self::ReadOnly => "25006",
-            Self::SnapshotTooOld => "72000",
+            Self::SnapshotTooOld | Self::ChangesGone(_) => "72000",
             Self::KeyTooLong(_) | Self::LimitExceeded(_) => "54000",
             Self::TemporarySpaceFull(_) => "53400",
             Self::OutOfMemory(_) => "53200",

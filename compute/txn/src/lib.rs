@@ -7,6 +7,7 @@
 //! Keys are whole keys as in [`tarn_format::key`]; a scan stays within one storage id.
 
 mod attachment;
+mod changes;
 mod commit;
 mod committed;
 mod counters;
@@ -30,6 +31,7 @@ mod view;
 mod writes;
 
 pub use attachment::Attachment;
+pub use changes::{ChangeReader, Horizon, Logged, Touched};
 pub use cursor::Cursor;
 pub use database::{Database, Environment, Limits};
 pub use error::{Error, Result};

@@ -26,6 +26,8 @@ pub enum Access {
     /// The only writer.
     Primary,
     Replica,
+    /// A replica that stays at the commit at which it was opened. It can open a stream that is sealed.
+    Still,
 }
 
 #[derive(Default)]
@@ -34,6 +36,13 @@ pub(crate) struct Replica {
     pub reader: AtomicU64,
     /// The time of the oldest commit that it may lack, or 0 if it lacks none.
     behind_since_us: AtomicI64,
+    is_still: bool,
+}
+
+impl Replica {
+    pub fn for_access(access: Access) -> Option<Self> {
+        (access != Access::Primary).then(|| Self { is_still: access == Access::Still, ..Self::default() })
+    }
 }
 
 /// Dropping it ends the task too, without waiting.
@@ -120,9 +129,9 @@ fn changes_the_catalog(item: Item<'_>) -> bool {
 }
 
 impl Follower {
-    /// `None` for a primary.
+    /// `None` for a database that does not follow.
     pub fn start(database: &Arc<Database>) -> Option<Self> {
-        let reader = database.replica.as_ref()?.reader.load(Ordering::Relaxed);
+        let reader = database.replica.as_ref().filter(|replica| !replica.is_still)?.reader.load(Ordering::Relaxed);
         let ((stop, stopped), id, log) = (oneshot::channel(), database.id(), database.environment.log.clone());
         let following = follow(Arc::downgrade(database), stopped);
         let task = database.environment.runtime.spawn(async move {

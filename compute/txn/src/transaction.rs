@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
+use tarn_format::change::{Change, Position};
 use tarn_format::{Lsn, RowId, StorageId, key};
 
 use crate::attachment::Session;
@@ -36,6 +37,7 @@ pub(crate) struct State {
     /// Rises with each view and savepoint. A view sees the writes made before it rose to the view's number.
     command: Cell<u32>,
     has_taken_snapshot: Cell<bool>,
+    logged_changes: Cell<u32>,
     /// The one snapshot of the two higher levels.
     pub snapshot: RefCell<Option<Snapshot>>,
     pub writes: RefCell<WriteSet>,
@@ -63,6 +65,7 @@ impl Transaction {
             is_open: Cell::new(true),
             command: Cell::new(1),
             has_taken_snapshot: Cell::new(false),
+            logged_changes: Cell::new(0),
             snapshot: RefCell::default(),
             writes: RefCell::default(),
             reads: RefCell::default(),
@@ -143,6 +146,16 @@ impl Transaction {
         assert!(self.0.is_open.get(), "a finished transaction is written to");
         let write = tarn_format::run::Write { key, value, command: self.0.command.get(), author };
         self.0.writes.borrow_mut().push(write, &self.0.session)
+    }
+
+    /// Adds a change for the readers of its table's stream.
+    pub fn log_change(&self, change: &Change) -> Result<()> {
+        let number = self.0.logged_changes.get();
+        if number == Position::END_OF_COMMIT {
+            return Err(Error::LimitExceeded("a transaction cannot put more than 2^32-1 changes in streams"));
+        }
+        self.0.logged_changes.set(number + 1);
+        self.put(&key::join(StorageId::CHANGES, &number.to_be_bytes()), &change.encode())
     }
 
     /// Whether a commit would log any key or retirement.

@@ -9,6 +9,7 @@ import { Audit } from "./pages/Audit";
 import { Connect } from "./pages/connect/Connect";
 import { Databases } from "./pages/databases/Databases";
 import { AcceptLink, SignIn } from "./pages/Entrance";
+import { Events } from "./pages/Events";
 import { Keys } from "./pages/Keys";
 import { Members } from "./pages/Members";
 import { Nodes } from "./pages/operator/Nodes";
@@ -79,6 +80,7 @@ function InTenant({ tenant }: { tenant: string }): ReactNode {
           <Route path={at("databases")} component={Databases} />
           <Route path={at("sql")} component={SqlEditor} />
           <Route path={at("tables")} component={Tables} />
+          <Route path={at("events")} component={Events} />
           <Route path={at("monitoring")} component={Monitoring} />
           <Route path={at("queries")} component={SlowQueries} />
           <Route path={at("roles")} component={Roles} />

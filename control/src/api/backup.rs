@@ -235,6 +235,7 @@ fn entry(name: &str, description: Description, roles: &BTreeMap<u32, u32>) -> Da
         restore_window_seconds: description.restore_window_seconds,
         ..Database::new(name, place(owner))
     }
+    .paused()
 }
 
 fn check(description: &Description) -> Result<()> {

@@ -97,6 +97,10 @@ impl Control for ControlClient {
         self.copy.tenants.read().named(name)
     }
 
+    fn tenants(&self) -> Vec<Arc<Tenant>> {
+        self.copy.tenants.read().by_id.values().cloned().collect()
+    }
+
     async fn allocate_oid(&self, tenant: TenantId) -> Result<u32, ControlError> {
         self.call(ALLOCATE_OID, tenant).await
     }

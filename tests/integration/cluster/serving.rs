@@ -8,8 +8,29 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use serde_json::{Value, json};
 
 use super::nodes::{Cluster, Host, REDUNDANT, TOKEN, take_turn};
+use crate::apps::{Lines, Receiver};
 use crate::harness::{PASSWORD, Process, ask, stdout_of, tarn_command, wait_until};
 use crate::replicas::pass_on;
+
+#[test]
+fn events_and_data_are_served_at_any_node_and_outlive_the_owner() {
+    let mut cluster =
+        Cluster::unstarted(REDUNDANT, Host::on_loopback).with("TARN_ALLOW_OUTBOUND", "127.0.0.1").started();
+    let (receiver, control) = (Receiver::start(), cluster.operator().address);
+    stdout_of(tarn_command(&[], "selfcheck").args(["--url", &format!("http://{control}"), "--token", TOKEN]));
+    let owner = cluster.busiest("compute");
+    let relay = cluster.another("compute", owner);
+    let web = cluster.nodes[relay].web().with_password("postgres", PASSWORD);
+    web.sql("CREATE TABLE t (n int)");
+    web.ok("PUT /v1/streams/t/consumers/c", Value::Null);
+    web.ok("POST /v1/webhooks", json!({ "name": "hook", "table": "t", "url": receiver.url }));
+    *receiver.status.lock() = 503;
+    web.sql("INSERT INTO t VALUES (1)");
+    cluster.nodes[owner].kill();
+    *receiver.status.lock() = 200;
+    wait_until("the next owner to deliver", || receiver.events().pop());
+    assert_eq!(Lines::follow(&web, "t?consumer=c").take(1), ["insert null {n:1}"]);
+}
 
 #[test]
 fn every_node_serves_sessions_and_the_api() {

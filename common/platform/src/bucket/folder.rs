@@ -32,7 +32,7 @@ impl Folder {
         let root = root.canonicalize()?;
         root.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())?;
         let files = LocalFileSystem::new_with_prefix(&root)?.with_fsync(true);
-        for folder in ["databases", "log"] {
+        for folder in ["blobs", "databases", "log"] {
             // Missing or unreadable folders only mean that some space is not won back.
             remove_abandoned_uploads(&root.join(folder)).ok();
         }

@@ -234,6 +234,22 @@ impl Bucket {
         Ok(paths)
     }
 
+    /// The names of the folders directly in a folder.
+    pub async fn list_folders(&self, folder: &Path) -> Result<Vec<String>, BucketError> {
+        let listed =
+            self.request(folder, |store, folder| async move { store.list_with_delimiter(Some(&folder)).await });
+        Ok(listed.await?.common_prefixes.iter().filter_map(|path| Some(path.filename()?.to_owned())).collect())
+    }
+
+    /// Every object under a folder, with its size and when it was written.
+    pub async fn list_dated(&self, folder: &Path) -> Result<Vec<(Path, u64, SystemTime)>, BucketError> {
+        self.request(folder, |store, folder| async move {
+            let objects = store.list(Some(&folder));
+            objects.map_ok(|object| (object.location, object.size, object.last_modified.into())).try_collect().await
+        })
+        .await
+    }
+
     /// The numbers of a series that are present, in order.
     pub async fn list_series(&self, series: Series) -> Result<Vec<u64>, BucketError> {
         Ok(self.list(&series.folder()).await?.iter().filter_map(layout::numbers::<1>).flatten().collect())

@@ -20,7 +20,7 @@ pub use key::{ApiKey, KeyScope};
 pub use password::{ScramVerifier, scram_verifier};
 pub use past::{DEFAULT_RESTORE_WINDOW_SECONDS, Former, History, MAX_RESTORE_WINDOW_SECONDS, Source};
 pub use quota::{Limit, Quota};
-pub use tenant::{Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
+pub use tenant::{BACKGROUND, Change, Database, DatabaseGrant, Membership, Role, Setting, Tenant};
 
 use crate::log::LogError;
 use crate::usage::Report;
@@ -42,6 +42,9 @@ pub trait Control: Send + Sync {
 
     /// Answers from this node's cache.
     fn tenant_named(&self, name: &str) -> Option<Arc<Tenant>>;
+
+    /// All that this node's cache has, in the order of their ids.
+    fn tenants(&self) -> Vec<Arc<Tenant>>;
 
     /// An OID for a new role, never handed out again in this tenant.
     async fn allocate_oid(&self, tenant: TenantId) -> Result<u32, ControlError>;

@@ -58,7 +58,7 @@ impl Database {
         let Self { quota, restore_window_seconds, .. } = *self;
         let mut branch = Self { settings, quota, grants, restore_window_seconds, ..Self::new(name, self.owner) };
         branch.hand_over(owner);
-        branch
+        branch.paused()
     }
 
     /// The new owner also gets the old one's grants.

@@ -7,6 +7,9 @@ use tarn_format::{DatabaseId, TenantId};
 use super::{ApiKey, ControlError, DEFAULT_RESTORE_WINDOW_SECONDS, Databases, Former, Limit, Quota};
 use crate::cluster::pool::SHARED_POOL;
 
+/// The setting of a database that has its jobs, webhooks and embeddings attended to, also while it sleeps.
+pub const BACKGROUND: &str = "tarn.background";
+
 /// What PostgreSQL calls a cluster. It holds no `template0` or `template1`: every new database starts empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tenant {
@@ -127,6 +130,19 @@ impl Database {
     pub fn new(name: impl Into<String>, owner: u32) -> Self {
         let restore_window_seconds = DEFAULT_RESTORE_WINDOW_SECONDS;
         Self { name: name.into(), owner, restore_window_seconds, allow_connections: true, ..Self::default() }
+    }
+
+    /// `None` until it has had such work.
+    pub fn runs_background(&self) -> Option<bool> {
+        self.settings.iter().find(|setting| setting.name == BACKGROUND).map(|setting| setting.value == "on")
+    }
+
+    /// For a copy, which must not repeat what its original does to the outside.
+    #[must_use]
+    pub fn paused(mut self) -> Self {
+        let switches = self.settings.iter_mut().filter(|setting| setting.name == BACKGROUND);
+        switches.for_each(|setting| "off".clone_into(&mut setting.value));
+        self
     }
 }
 

@@ -31,6 +31,7 @@ mod vector;
 use crate::registry::Scalar;
 use crate::{Body, Function, Registry, Rows, Value};
 pub use hash::partition_hash;
+pub use json::write_json;
 
 const INTEGERS: &[&str] = &["int2", "int4", "int8"];
 const FLOATS: &[&str] = &["float4", "float8"];

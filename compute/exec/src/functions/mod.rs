@@ -1,6 +1,7 @@
 //! The built-in functions that need the session or the catalog. The pure ones are in `tarn_types`.
 
 mod definitions;
+mod events;
 mod graph;
 mod names;
 mod objects;
@@ -90,6 +91,7 @@ pub fn install() {
         crate::operators::declare_window_functions(&mut hosts.registry);
         for declare in [
             definitions::declare,
+            events::declare,
             graph::declare,
             objects::declare,
             privileges::declare,

@@ -13,6 +13,7 @@ mod moved;
 mod operator;
 mod search_trigger;
 mod trigger;
+mod watchers;
 mod writer;
 
 pub use deferred::{Deferred, DeferredMark, run_deferred, set_constraints};
@@ -22,3 +23,5 @@ pub use loader::Loader;
 pub use moved::MovedRows;
 pub use operator::Modify;
 pub use trigger::{Transitions, TriggerCall, fire_truncate_triggers};
+pub use watchers::{Watchers, log_if_ended, log_truncation};
+pub use writer::{RowChange, Writer};

@@ -17,8 +17,9 @@ use super::checks::{check_partition, compute_generated};
 use super::events::{Changes, Event, Firing, Work};
 use super::foreign_key;
 use super::trigger::{Occasion, TransitionRows, Transitions};
+use super::watchers::Watchers;
 use crate::spill::RowBuffer;
-use crate::{Context, search, table};
+use crate::{Context, incremental, search, table};
 
 pub struct Writer {
     /// The relation that the statement names.
@@ -31,6 +32,8 @@ pub struct Writer {
     referring: (Oid, Vec<(Arc<Relation>, Constraint)>),
     /// Tried first for the next row.
     last_partition: Option<Arc<Relation>>,
+    /// Of the table last written to.
+    watchers: Watchers,
     bytes: Vec<u8>,
     /// For statistics: the table last written to, and how many of its rows.
     tally: Option<(tarn_format::StorageId, u64)>,
@@ -77,6 +80,7 @@ impl Writer {
             assigned,
             referring: Default::default(),
             last_partition: None,
+            watchers: Watchers::default(),
             bytes: Vec::new(),
             tally: None,
         };
@@ -96,6 +100,7 @@ impl Writer {
                 changes.closing.push(event)
             })?;
         }
+        incremental::apply(cx.session)?;
         cx.session.state().marked.pack_many(cx)
     }
 
@@ -228,6 +233,10 @@ impl Writer {
             None => self.view.delete(&row_key)?,
         }
         self.count(cx, table);
+        if self.watchers.table != table.oid {
+            self.watchers = Watchers::of(cx, table)?;
+        }
+        self.watchers.tell(cx, table, [old, new])?;
         for index in &table.indexes {
             let is_kept = |part: &tarn_sql::catalog::IndexKey| {
                 let position = part.attribute().map(|attribute| usize::from(attribute) - 1);

@@ -1,4 +1,4 @@
-//! Compute's part in a backup or a restore. Both use a stream that has no name, so no session can reach it.
+//! Work on streams that no session can reach: for a backup, a restore, or the collection of blobs.
 
 use tarn_format::backup::Content;
 use tarn_format::{DatabaseId, TenantId};
@@ -6,7 +6,7 @@ use tarn_platform::compute::Load;
 use tarn_platform::control::Limit;
 use tarn_platform::fair::Share;
 use tarn_platform::fiber;
-use tarn_txn::{Access, Attachment, Isolation};
+use tarn_txn::{Access, Attachment, Database, Isolation};
 use tarn_types::{Oid, Result};
 
 use super::Node;
@@ -44,6 +44,16 @@ impl Node {
             self.close_database(id)?;
         }
         Ok(())
+    }
+
+    /// The chunks of blobs that a stream needs, be it live or sealed. It wakes no primary.
+    pub fn blob_chunks_of(&self, tenant: TenantId, id: DatabaseId) -> Result<Vec<[u8; 32]>> {
+        let share = self.control().tenant(tenant).unwrap_or_default().share();
+        let database = Database::open(&self.environment, id, share, Access::Still, drop)?;
+        let transaction = Attachment::new(database.clone(), PID).begin(Isolation::ReadCommitted);
+        let chunks = Copying { transaction, shared: &Default::default() }.blob_chunks();
+        fiber::wait(database.close())?;
+        chunks
     }
 
     fn copying<T>(&self, tenant: TenantId, id: DatabaseId, work: impl FnOnce(&Copying) -> Result<T>) -> Result<T> {

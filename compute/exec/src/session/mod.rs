@@ -12,6 +12,7 @@ mod commands;
 mod cursor;
 mod departure;
 mod extended;
+mod footprint;
 mod idle;
 mod listen;
 mod literals;

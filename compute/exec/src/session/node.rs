@@ -129,6 +129,10 @@ impl Node {
         &*self.control
     }
 
+    pub fn environment(&self) -> &Arc<Environment> {
+        &self.environment
+    }
+
     pub(crate) fn graphs(&self) -> &edges::Cache {
         &self.graphs
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use tarn_platform::control::BACKGROUND;
 use tarn_sql::ast::{self, NodeEnum, NodeExt, Val, VariableSetKind as Kind, VariableSetStmt};
 use tarn_types::{ArcStr, Result, Type, Value, bail, oid, quote_identifier};
 
@@ -95,7 +96,9 @@ impl Session {
     pub fn stored_setting(&self, statement: &VariableSetStmt) -> Result<(String, Option<String>)> {
         let key = statement.name.to_ascii_lowercase();
         let value = self.value_of(statement)?;
-        self.settings.borrow().check(&key, value.as_deref(), self.is_superuser(self.current_role()))?;
+        let canonical = self.settings.borrow().check(&key, value.as_deref(), self.is_superuser(self.current_role()))?;
+        // That one is read where no session parses it.
+        let value = if key == BACKGROUND { value.and(canonical) } else { value };
         Ok((Definition::find(&key).map_or(key, |definition| definition.name.to_owned()), value))
     }
 

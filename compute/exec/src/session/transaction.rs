@@ -9,7 +9,7 @@ use tarn_types::{Error, Result, bail, err};
 
 use super::Session;
 use super::settings::{Mode, Settings};
-use crate::{modify, store};
+use crate::{incremental, modify, store};
 
 /// How far the transaction reaches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,6 +152,7 @@ impl Session {
         while self.hold_cursors()? {
             modify::run_deferred(self)?;
         }
+        incremental::apply(self)?;
         store::before_commit(self)?;
         self.claim_storage()?;
         self.apply_tenant_changes()?;
@@ -177,6 +178,7 @@ impl Session {
         store::end_transaction(self, is_committed);
         let open = self.transactions.open.take().expect("the transaction is still there");
         self.state.deferred.clear();
+        self.state.incremental.clear();
         self.state.marked.end_transaction(self, is_committed);
         self.governor.written_bytes.set(0);
         self.settle_channels(is_committed);
@@ -194,6 +196,7 @@ impl Session {
     }
 
     pub(super) fn mark(&self) -> Result<Mark> {
+        incremental::apply(self)?;
         Ok(Mark {
             savepoint: self.transaction().savepoint()?,
             catalog: self.state.catalog.mark(),
@@ -212,6 +215,7 @@ impl Session {
         self.transaction().rollback_to(mark.savepoint);
         self.state.catalog.roll_back(mark.catalog);
         self.state.deferred.roll_back(mark.deferred);
+        self.state.incremental.clear();
         self.restore_settings(mark.settings);
         self.with_open(|open| open.mode = mark.mode);
         self.roles.roll_back(mark.tenant_changes);

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use tarn_format::backup::{Content, Entries, PART_BYTES};
@@ -57,6 +58,24 @@ impl Copying<'_> {
             });
         }
         Ok(roles.split_off(&FIRST_USER_OID).into_iter().collect())
+    }
+
+    /// The SHA-256 of each chunk of a blob that the database has, or had within its restore window.
+    pub fn blob_chunks(&self) -> Result<Vec<[u8; 32]>> {
+        let (catalog, (schema, name), mut chunks) = (self.catalog()?, crate::utility::BLOB_CHUNKS, Vec::new());
+        let is_list = |table: &&Arc<Relation>| (catalog.schema_name(table.schema), &*table.name) == (schema, name);
+        let Some(table) = catalog.relations().find(is_list).filter(|table| table.storage.0 != 0) else {
+            return Ok(chunks);
+        };
+        let mut rows = self.transaction.view()?.scan_all(table.storage);
+        while let Some((_, row)) = rows.next()? {
+            check()?;
+            let cell = RowReader::new(row).ok().and_then(|mut cells| cells.next()?.ok()?.1);
+            let digest = cell.map(|cell| decode_cell(cell, tarn_types::oid::BYTEA, &catalog)).transpose()?;
+            let digest = digest.and_then(|digest| digest.as_bytes().try_into().ok());
+            chunks.push(digest.ok_or_else(|| err!(DATA_CORRUPTED, "{schema}.{name} has a row that is no digest"))?);
+        }
+        Ok(chunks)
     }
 
     /// The next part's worth of keys after `after`, which is empty at first and is moved along.
@@ -134,6 +153,10 @@ impl Copying<'_> {
             check()?;
             let (key, value) = entry.map_err(invalid)?;
             let storage = key::storage(key);
+            // It names commits of the original's log.
+            if storage == StorageId::COUNTERS && key == tarn_format::change::Link::key() {
+                continue;
+            }
             match holders.get(&storage) {
                 Some(table) if table.storage == storage => {
                     let types = cell_types.entry(storage).or_insert_with(|| folded_types(&catalog, table));

@@ -11,7 +11,7 @@ use super::initial::initial_catalog;
 use super::routines::installed;
 use super::rows::{Rows, Source, acl_value, letter};
 use crate::context::Context;
-use crate::session::calls::STATEMENTS_EXTENSION;
+use crate::utility::EXTENSIONS;
 
 pub const SOURCES: &[Source] = &[
     Source::new("pg_depend").fixed(extension_members).objects(dependencies).keys(&["objid", "refobjid"]),
@@ -41,10 +41,10 @@ fn depend(cx: &Context, rows: &mut Rows, dependent: Address, on: Address, kind: 
 fn extension_members(cx: &Context, rows: &mut Rows) {
     let functions = installed(cx).filter_map(|(function, _)| Some((function.oid, function.extension?)));
     let types = builtin_types().iter().filter_map(|info| Some((info.oid, info.extension()?)));
-    let views = cx.catalog.extension(STATEMENTS_EXTENSION).into_iter().flat_map(|extension| &extension.views);
-    let views = views.map(|view| (*view, STATEMENTS_EXTENSION));
+    let installed = EXTENSIONS.iter().filter_map(|known| cx.catalog.extension(known.0));
+    let made = installed.flat_map(|extension| extension.members.iter().map(|member| (*member, &*extension.name)));
     for (member, extension) in
-        functions.chain(types).chain(views).filter_map(|(member, name)| Some((member, cx.catalog.extension(name)?.oid)))
+        functions.chain(types).chain(made).filter_map(|(member, name)| Some((member, cx.catalog.extension(name)?.oid)))
     {
         depend(cx, rows, Address::of(member), Address::of(extension), 'e');
     }

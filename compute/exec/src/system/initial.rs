@@ -60,7 +60,7 @@ fn build() -> Catalog {
     let comment = Some("PL/pgSQL procedural language".to_owned());
     catalog.put(Extension {
         header: Header { comment, ..header(PLPGSQL_EXTENSION, "plpgsql", PG_CATALOG) },
-        views: Vec::new(),
+        members: Vec::new(),
         version: "1.0".to_owned(),
     });
     for (oid, name, base) in DOMAINS {

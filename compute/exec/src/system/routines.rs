@@ -3,7 +3,7 @@
 use tarn_sql::builtin::registry;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Callee;
-use tarn_types::{Function, FunctionKind, Oid, TypeCatalog, oid};
+use tarn_types::{Function, FunctionKind, Oid, TypeCatalog, Value, oid};
 
 use super::facts::{self, INTERNAL_LANGUAGE, SUPPORT_FUNCTIONS};
 use super::rows::{Rows, Source, Tree, acl_value, letter, list, option_list, vector};
@@ -184,11 +184,23 @@ fn languages(_: &Context, rows: &mut Rows) {
     }
 }
 
-fn extension(_: &Context, object: &Object, rows: &mut Rows) {
+fn is_relocatable(extension: &str) -> bool {
+    extension != "plpgsql" && crate::utility::script_of(extension).is_none()
+}
+
+fn extension(cx: &Context, object: &Object, rows: &mut Rows) {
     if let Object::Extension(extension) = object {
+        // pg_dump keeps the rows of these.
+        let stored =
+            extension.members.iter().filter(|oid| cx.catalog.find_relation(**oid).is_some_and(|it| it.storage.0 != 0));
+        let list = |item: fn(&Oid) -> Value| {
+            let items: Vec<Value> = stored.clone().map(item).collect();
+            Value::from((!items.is_empty()).then(|| tarn_types::Array::from_vec(items)))
+        };
         row!(rows,
             oid: extension.oid, extname: &extension.name, extowner: extension.owner, extnamespace: extension.schema,
-            extrelocatable: extension.name != "plpgsql", extversion: &extension.version,
+            extrelocatable: is_relocatable(&extension.name), extversion: &extension.version,
+            extconfig: list(|oid| (*oid).into()), extcondition: list(|_| "".into()),
         );
     }
 }
@@ -198,7 +210,7 @@ fn available(cx: &Context, rows: &mut Rows) {
         let installed = cx.catalog.extension(name).map(|extension| &extension.version);
         row!(rows,
             name: name, default_version: version, version: version, installed_version: installed,
-            installed: installed.is_some(), superuser: true, trusted: true, relocatable: name != "plpgsql",
+            installed: installed.is_some(), superuser: true, trusted: true, relocatable: is_relocatable(name),
             comment: comment,
         );
     }

@@ -12,7 +12,7 @@ use tarn_types::{Error, Oid, Result, TypeCatalog};
 
 use crate::context::{self, Context};
 use crate::session::{Session, Severity};
-use crate::{access, store};
+use crate::{access, modify, store};
 
 /// A statement in progress. Its context always shows the changes made so far.
 pub struct Ddl<'s> {
@@ -223,6 +223,8 @@ impl<'s> Ddl<'s> {
                 }
             }
         }
+        let (before, after) = (old.as_ref().and_then(Object::as_relation), object.as_relation());
+        modify::log_if_ended(&self.transaction, before, after.map(|after| &**after))?;
         store::change(self.session, object.oid, Some(object));
         self.refresh()
     }
@@ -230,6 +232,7 @@ impl<'s> Ddl<'s> {
     /// Removes an object that was opened, and on which nothing depends any longer.
     pub fn remove(&mut self, oid: Oid) -> Result<()> {
         if let Some(relation) = self.catalog.find_relation(oid) {
+            modify::log_if_ended(&self.transaction, Some(relation), None)?;
             relation.storages().for_each(|storage| self.retire(storage));
         }
         store::change(self.session, oid, None);

@@ -129,8 +129,9 @@ impl Ddl<'_> {
             Some(Part::Trigger(_, trigger)) => trigger.parent.map(Address::of),
             Some(Part::ImpliedType(holder)) => Some(Address::of(holder.oid)),
             Some(Part::Whole(Object::Relation(relation))) => {
-                self.identity_of(relation).or_else(|| self.extension_of_view(relation.oid).map(Address::of))
+                self.identity_of(relation).or_else(|| self.extension_of(relation.oid).map(Address::of))
             }
+            Some(Part::Whole(object)) => self.extension_of(object.oid).map(Address::of),
             _ => None,
         };
         if let Some(whole) = whole.filter(|whole| !targets.contains(whole)) {
@@ -261,7 +262,7 @@ impl Ddl<'_> {
                 let functions =
                     registry().all().iter().filter(|function| function.extension == name).map(|function| function.oid);
                 let types = builtin_types().iter().filter(|ty| ty.extension() == name).map(|ty| ty.oid);
-                functions.chain(types).chain(self.views_of_extension(extension.oid)).map(Address::of).collect()
+                functions.chain(types).chain(self.members_of_extension(extension.oid)).map(Address::of).collect()
             }
             Some(Part::Whole(object)) => object.parts().into_iter().map(Address::of).collect(),
             Some(Part::Constraint(_, constraint)) => constraint.index().map(Address::of).into_iter().collect(),
@@ -273,6 +274,8 @@ impl Ddl<'_> {
     }
 
     fn remove_doomed(&mut self, doomed: &Doomed) -> Result<()> {
+        let whole = doomed.keys().filter(|address| address.attribute == 0);
+        whole.filter_map(|it| self.catalog.find_relation(it.oid)).try_for_each(|table| self.require_no_blobs(table))?;
         for (holder, parts) in self.holders(doomed) {
             let is_doomed = |oid: Oid| parts.contains(&Address::of(oid));
             match self.open_object(holder)? {

@@ -116,7 +116,9 @@ impl Ddl<'_> {
         };
         fire(self, TriggerMoment::Before)?;
         for oid in &tables {
+            modify::log_truncation(self, &self.relation(*oid)?, |table| tables.contains(&table))?;
             self.renew_storage(*oid)?;
+            self.rebuild_views_of(*oid)?;
             for sequence in self.owned_sequences(*oid).into_iter().filter(|_| statement.restart_seqs) {
                 access::require_owner(self, &Object::Relation(self.relation(sequence)?))?;
                 self.restart_sequence(sequence)?;

@@ -47,7 +47,7 @@ use std::borrow::Cow;
 
 pub use branch::BranchCommand;
 use ddl::Ddl;
-pub use extension::EXTENSIONS;
+pub use extension::{BLOB_CHUNKS, EXTENSIONS, script_of};
 pub use maintenance::{drop_temporary_objects, run_commit_actions};
 pub use ownership::replace_roles;
 pub use role::EPOCH_DIFFERENCE_US;

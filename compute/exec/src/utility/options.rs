@@ -9,6 +9,7 @@ use tarn_types::{Error, Result};
 
 use super::columnar::TIME_KEY;
 use crate::expiry::RETENTION;
+use crate::incremental::INCREMENTAL;
 
 /// A statement's options, each given at most once.
 pub struct Named<'a>(Vec<&'a DefElem>);
@@ -92,6 +93,8 @@ pub fn parse_flag(text: &str) -> Option<bool> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     Table,
+    /// A new one. Later it has a table's parameters.
+    MaterializedView,
     View,
     Column,
     Index(IndexMethod),
@@ -111,6 +114,8 @@ fn allowed(owner: Owner, name: &str) -> Option<Allowed> {
     const ANY: f64 = i32::MAX as f64;
     let vacuum_setting = name.strip_prefix("autovacuum_").unwrap_or_default();
     Some(match (owner, name) {
+        (Owner::MaterializedView, INCREMENTAL) => Flag,
+        (Owner::MaterializedView, _) => return allowed(Owner::Table, name),
         (Owner::Table | Owner::Index(IndexMethod::Btree | IndexMethod::Hash | IndexMethod::Gist), "fillfactor") => {
             Number(10.0, 100.0)
         }
@@ -159,7 +164,7 @@ pub fn set(parameters: &mut Options, owner: Owner, list: &[ast::Node]) -> Result
     let mut seen = Vec::new();
     for option in nodes!(DefElem, list) {
         let (name, mut value) = (option.defname.as_str(), text(option).unwrap_or_else(|| "true".to_owned()));
-        if owner == Owner::View {
+        if owner == Owner::View || name == INCREMENTAL {
             value.make_ascii_lowercase();
         }
         // The grammar takes a bare `time` or `timestamp` for the type.
@@ -167,10 +172,14 @@ pub fn set(parameters: &mut Options, owner: Owner, list: &[ast::Node]) -> Result
             value = value.trim_start_matches("pg_catalog.").to_owned();
         }
         match (option.defnamespace.as_str(), owner, name) {
-            ("", Owner::Table, "oids") if parse_flag(&value) == Some(false) => continue,
-            ("", Owner::Table, "oids") => return Err(Error::unsupported("a table declared WITH OIDS")),
+            ("", Owner::Table | Owner::MaterializedView, "oids") if parse_flag(&value) == Some(false) => continue,
+            ("", Owner::Table | Owner::MaterializedView, "oids") => {
+                return Err(Error::unsupported("a table declared WITH OIDS"));
+            }
             ("", ..) => check(owner, name, &value)?,
-            ("toast", Owner::Table, _) if !matches!(name, TIME_KEY | RETENTION) => {
+            ("toast", Owner::Table | Owner::MaterializedView, _)
+                if !matches!(name, TIME_KEY | RETENTION | INCREMENTAL) =>
+            {
                 check(owner, name, &value)?;
                 continue;
             }

@@ -182,8 +182,13 @@ impl Ddl<'_> {
                 Some((oid, _)) => oid,
             },
         };
+        if let Some(Object::Extension(extension)) = self.catalog.object(oid)
+            && super::script_of(&extension.name).is_some()
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "extension \"{}\" does not support SET SCHEMA", extension.name);
+        }
         let schema = self.creation_schema(Some(&statement.newschema))?;
-        for oid in [oid].into_iter().chain(self.owned_sequences(oid)).chain(self.views_of_extension(oid)) {
+        for oid in [oid].into_iter().chain(self.owned_sequences(oid)).chain(self.members_of_extension(oid)) {
             let mut object = self.open_object(oid)?;
             if [schema, object.schema].contains(&TEMP_SCHEMA) {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas");

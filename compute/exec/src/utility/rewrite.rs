@@ -16,7 +16,9 @@ impl Ddl<'_> {
             return Ok(());
         }
         let temporary = relation.is_temporary();
-        for storage in relation.indexes.iter_mut().map(|index| &mut index.storage).chain([&mut relation.storage]) {
+        let state = relation.view.iter_mut().map(|view| &mut view.state).filter(|state| state.0 != 0);
+        let indexes = relation.indexes.iter_mut().map(|index| &mut index.storage);
+        for storage in indexes.chain([&mut relation.storage]).chain(state) {
             self.retire(std::mem::replace(storage, self.transaction.create_storage(temporary)));
         }
         relation.columns.iter_mut().for_each(|column| column.missing = Value::Null);
@@ -27,6 +29,9 @@ impl Ddl<'_> {
     pub fn rewrite(&mut self, old: &Relation, convert: &dyn Fn(&Self, &mut Vec<Value>) -> Result<()>) -> Result<()> {
         if old.storage.0 == 0 {
             return Ok(());
+        }
+        if old.incremental_state().is_some() {
+            bail!(FEATURE_NOT_SUPPORTED, "incremental view \"{}\" cannot be rewritten; create it anew", old.name);
         }
         self.renew_storage(old.oid)?;
         let new = self.relation(old.oid)?;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use tarn_format::StorageId;
 use tarn_sql::ast::{self, NodeEnum, NodeExt, ObjectType, ViewCheckOption};
 use tarn_sql::bind::{Binder, column_collation, derive_collation, type_collation};
 use tarn_sql::catalog::*;
@@ -16,11 +17,15 @@ use super::ddl::{Ddl, given};
 use super::options::{self, Owner};
 use crate::context::Context;
 use crate::execution::Execution;
+use crate::incremental::{self, Definition, INCREMENTAL};
 use crate::modify::Loader;
 use crate::{access, prepare};
 
 /// `WITH CHECK OPTION` means something only for a view that passes changes on to one relation.
 pub fn check_view_options(catalog: &Catalog, relation: &Relation) -> Result<()> {
+    if relation.incremental_state().is_some() && !relation.flag(INCREMENTAL) {
+        bail!(FEATURE_NOT_SUPPORTED, "a materialized view cannot stop being incremental; create it anew");
+    }
     let Some(view) = relation.view.as_ref().filter(|_| relation.option("check_option").is_some()) else {
         return Ok(());
     };
@@ -110,7 +115,7 @@ impl Ddl<'_> {
             }
             _ => {}
         }
-        view.view = Some(View { rule_oid: self.new_oid()?, query, populated: true });
+        view.view = Some(View { rule_oid: self.new_oid()?, query, populated: true, state: StorageId(0) });
         check_view_options(&self.catalog, &view)?;
         let existing = self.catalog.named(Namespace::Relation, schema, &range.relname).next();
         match existing.filter(|_| statement.replace) {
@@ -181,7 +186,7 @@ impl Ddl<'_> {
         };
         options::check_tablespace(&into.table_space_name)?;
         table.method = self.table_method(&table, &into.access_method, false)?;
-        options::set(&mut table.options, Owner::Table, &into.options)?;
+        options::set(&mut table.options, if is_view { Owner::MaterializedView } else { Owner::Table }, &into.options)?;
         table.storage = self.new_storage(&table);
         let oid = table.oid;
         if is_view {
@@ -193,8 +198,12 @@ impl Ddl<'_> {
                 );
             }
             self.add_query_columns(&mut table, &query.tree.columns, query.tree.select(), &into.col_names)?;
-            table.view = Some(View { rule_oid: self.new_oid()?, query, populated: !into.skip_data });
+            let state = if table.flag(INCREMENTAL) { self.new_storage(&table) } else { StorageId(0) };
+            table.view = Some(View { rule_oid: self.new_oid()?, query, populated: !into.skip_data, state });
             self.choose_clustering(&mut table)?;
+            if table.flag(INCREMENTAL) {
+                self.follow_table(&table)?;
+            }
             self.put(table)?;
             return (!into.skip_data).then(|| self.populate(oid)).transpose();
         }
@@ -235,8 +244,33 @@ impl Ddl<'_> {
         loader.finish(self).map(|()| count)
     }
 
+    /// Checks a new incremental view, and waits for the writers that do not know of it.
+    fn follow_table(&mut self, view: &Relation) -> Result<()> {
+        let table = self.lock_relation(Definition::of(self, view)?.table, LockMode::Share)?;
+        self.require_idle(&table, "CREATE MATERIALIZED VIEW")?;
+        // Its upkeep can hold up or fail the table's writers, as a trigger can.
+        access::require(self, &Object::Relation(table), Privileges::TRIGGER)
+    }
+
+    /// After a table has been emptied.
+    pub fn rebuild_views_of(&mut self, table: Oid) -> Result<()> {
+        for oid in incremental::views_of(&self.catalog, table).map(|view| view.oid).collect::<Vec<_>>() {
+            self.lock(oid, LockMode::AccessExclusive)?;
+            if let Some(view) = self.catalog.find_relation(oid).filter(|view| incremental::is_populated(view)).cloned()
+            {
+                self.require_idle(&view, "TRUNCATE the table of")?;
+                self.renew_storage(oid)?;
+                self.populate(oid)?;
+            }
+        }
+        Ok(())
+    }
+
     fn populate(&self, oid: Oid) -> Result<u64> {
         let relation = self.relation(oid)?;
+        if relation.incremental_state().is_some() {
+            return incremental::populate(self, &relation);
+        }
         let query = given(&relation.view)?.query.clone();
         self.as_owner(&relation, || {
             let (cx, plan) = prepare::ready_query(self.session, query.tree, query.slots)?;
@@ -252,6 +286,7 @@ impl Ddl<'_> {
             bail!(FEATURE_NOT_SUPPORTED, "\"{}\" is not a materialized view", relation.name);
         };
         self.require_idle(&relation, "REFRESH MATERIALIZED VIEW")?;
+        incremental::apply(self.session)?;
         if statement.concurrent {
             if !view.populated {
                 bail!(FEATURE_NOT_SUPPORTED, "CONCURRENTLY cannot be used when the materialized view is not populated");

@@ -9,11 +9,12 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tarn_http::{ApiError, Peer, authorization, basic_credentials};
+use tarn_http::{ApiError, Peer, basic_credentials};
 use tarn_platform::control::{ApiKey, Tenant};
 use tarn_types::err;
 
-use super::{MAX_BODY_BYTES, State, neon, sql_error};
+use super::signature::Signature;
+use super::{MAX_BODY_BYTES, State, caller, neon, sql_error};
 use crate::Shared;
 use crate::account::split_user;
 use crate::placement::{Place, moving};
@@ -61,6 +62,24 @@ pub(super) async fn to_owner(shared: State, mut request: Request, next: Next) ->
     }
 }
 
+/// For routes that keep the tenant here only while they run SQL, as they may wait for long between.
+pub(super) async fn to_owner_without_staying(shared: State, request: Request, next: Next) -> Response {
+    let Some((peers, tenant)) = shared.peers.as_ref().and_then(|peers| Some((peers, tenant(&shared, &request)?.id)))
+    else {
+        return next.run(request).await;
+    };
+    let find = || async {
+        match shared.locate(tenant).await? {
+            Place::Here(mut stay) => stay.start_work().then_some(None).ok_or_else(moving),
+            Place::At(owner) => Ok(Some(owner)),
+        }
+    };
+    match peers.forwarder.forward_unless_here(request, find).await {
+        Ok(response) => response,
+        Err(request) => next.run(request).await,
+    }
+}
+
 async fn continues_transaction(request: Request) -> Result<(Request, bool), ApiError> {
     #[derive(Deserialize)]
     struct Query {
@@ -83,7 +102,10 @@ fn tenant(shared: &Shared, request: &Request) -> Option<Arc<Tenant>> {
     if let Some(pass) = request.extensions().get::<Peer>().and_then(|peer| peer.pass.as_ref()) {
         return control.tenant(pass.tenant);
     }
-    if let Some(token) = authorization(headers, "Bearer") {
+    if let Some(signature) = Signature::of(request.uri()) {
+        return control.tenant(signature.tenant);
+    }
+    if let Some(token) = caller::token(headers) {
         return ApiKey::find(control, token, shared.node.clock().wall_us()).map(|(tenant, _)| tenant);
     }
     let user = match request.uri().path() {

@@ -7,9 +7,11 @@ mod caller;
 mod collector;
 mod format;
 mod forward;
+mod guests;
 mod import;
 mod neon;
 mod query;
+mod signature;
 mod statement;
 mod transactions;
 mod visit;
@@ -23,9 +25,12 @@ use axum::middleware;
 use tarn_http::{Api, ApiError};
 use tarn_types::Error;
 
+pub use self::caller::Caller;
 pub(crate) use self::import::Imports;
+pub use self::statement::Statement;
 pub(crate) use self::transactions::Transactions;
 use self::visit::Failure;
+pub use self::websocket::{Switched, Upgrade};
 use crate::{Server, Shared};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -76,6 +81,6 @@ impl From<Failure> for ApiError {
     }
 }
 
-fn sql_error(error: Error) -> ApiError {
+pub fn sql_error(error: Error) -> ApiError {
     Failure::from(error).into()
 }

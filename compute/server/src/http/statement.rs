@@ -11,7 +11,7 @@ use super::format::Column;
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 const MAX_DIMENSIONS: usize = 6;
 
-pub(super) struct Statement {
+pub struct Statement {
     sql: String,
     parameters: Vec<Option<Parameter>>,
 }
@@ -37,7 +37,7 @@ impl Statement {
     }
 
     /// Leaves the statement in the unnamed portal, and returns its columns.
-    pub fn bind(&self, session: &Session) -> Result<Vec<Column>> {
+    pub fn bind(&self, session: &Session) -> Result<Vec<ResultColumn>> {
         session.parse("", &self.sql, &[]).map_err(|error| match error.message.contains("multiple commands") {
             true => error.hint("Send them as a batch of separate statements."),
             false => error,
@@ -63,7 +63,7 @@ impl Statement {
         })?;
         let mut columns = Vec::new();
         session.describe_portal("", |rows| columns.extend(rows.iter().flat_map(|(columns, _)| *columns).cloned()))?;
-        with_type_names(columns, session)
+        Ok(columns)
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::collector::Collector;
 use super::format::Format;
-use super::statement::Statement;
+use super::statement::{Statement, with_type_names};
 use crate::Shared;
 use crate::metrics::CoreMetrics;
 use crate::pgwire::internal_error;
@@ -150,7 +150,7 @@ async fn next_order(session: &Session, (orders, timeout): &mut Sequel<'_>) -> Op
     }
 }
 
-async fn on_fiber<T: 'static>(
+pub(super) async fn on_fiber<T: 'static>(
     interrupt: &Arc<Interrupt>,
     client_lost: impl Future<Output = ()>,
     body: impl FnOnce() -> T + 'static,
@@ -222,7 +222,7 @@ impl Visit<'_> {
 
     fn execute(&self, statement: &Statement) -> Result<()> {
         self.metrics.queries.add(1);
-        let columns = statement.bind(self.session)?;
+        let columns = with_type_names(statement.bind(self.session)?, self.session)?;
         self.client.write(|output| output.format.begin(columns, &mut output.bytes))?;
         self.client.rows_sent.set(0);
         self.session.execute("", None)?;

@@ -26,9 +26,9 @@ const READ_BYTES: usize = 4 << 10;
 /// Lets a short statement finish for a client that did not wait.
 const GRACE_TIME: Duration = Duration::from_millis(100);
 
-pub(super) struct Upgrade(WebSocketUpgrade);
+pub struct Upgrade(pub WebSocketUpgrade);
 
-pub(super) struct Switched(Response);
+pub struct Switched(pub Response);
 
 pub(super) async fn open(
     Upgrade(upgrade): Upgrade,

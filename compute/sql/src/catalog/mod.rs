@@ -72,9 +72,9 @@ pub struct Schema {
 pub struct Extension {
     pub header: Header,
     pub version: String,
-    /// The views that it has made. Its types and functions are built in.
-    #[serde(default)]
-    pub views: Vec<Oid>,
+    /// The objects that it has made, beyond its built-in types and functions.
+    #[serde(default, rename = "views")]
+    pub members: Vec<Oid>,
 }
 
 /// Gives each kind of object its header's fields directly, and a conversion to [`Object`].

@@ -74,7 +74,12 @@ impl Relation {
     /// The storage of the rows and of each index.
     pub fn storages(&self) -> impl Iterator<Item = tarn_format::StorageId> + use<'_> {
         let indexes = self.indexes.iter().map(|index| index.storage);
-        [self.storage].into_iter().chain(indexes).filter(|storage| storage.0 != 0)
+        [self.storage].into_iter().chain(indexes).chain(self.incremental_state()).filter(|storage| storage.0 != 0)
+    }
+
+    /// `None` unless it is an incremental materialized view.
+    pub fn incremental_state(&self) -> Option<tarn_format::StorageId> {
+        self.view.as_ref().map(|view| view.state).filter(|state| state.0 != 0)
     }
 
     /// Every expression that the relation holds outside a view's query.

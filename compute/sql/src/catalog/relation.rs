@@ -309,6 +309,9 @@ pub struct View {
     pub query: Stored<Query>,
     /// False for a materialized view `WITH NO DATA`.
     pub populated: bool,
+    /// Where an incremental materialized view keeps the state of its groups. Zero for any other.
+    #[serde(default)]
+    pub state: StorageId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -89,8 +89,8 @@ impl Committed {
     /// Adds a record's versions, which no snapshot shows yet. `runs` are the ones it names, in its order.
     /// It calls `pause` now and then, while it holds no lock.
     pub fn install(&self, lsn: Lsn, record: &Record, runs: impl Iterator<Item = Arc<OpenRun>>, pause: fn()) {
-        for run in runs {
-            run.mark_logged();
+        let runs = runs.inspect(|run| run.mark_logged());
+        for run in runs.filter(|run| key::storage(&run.span.start) != StorageId::CHANGES) {
             self.with_storage(key::storage(&run.span.start), |storage| {
                 let mut layers = storage.write();
                 layers.voids.note_run(&run.span);
@@ -100,6 +100,7 @@ impl Committed {
         }
         let mut added_bytes = 0;
         let writes = record.items().filter_map(|item| match item {
+            Item::Put { key, .. } if key::storage(key) == StorageId::CHANGES => None,
             Item::Put { key, value } => Some((key, Some(value))),
             Item::Delete { key } => Some((key, None)),
             Item::Retire(storage) => {

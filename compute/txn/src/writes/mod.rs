@@ -243,5 +243,5 @@ impl WriteSet {
 
 /// The catalog stays in the record, where every reader of the log can follow it.
 fn can_spill(storage: StorageId) -> bool {
-    storage >= StorageId::FIRST_USER && !is_temporary(storage)
+    storage == StorageId::CHANGES || storage >= StorageId::FIRST_USER && !is_temporary(storage)
 }

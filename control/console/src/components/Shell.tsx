@@ -17,6 +17,7 @@ import {
   Timer,
   UserRound,
   Users,
+  Webhook,
   X,
   type LucideIcon,
 } from "lucide-react";
@@ -38,6 +39,7 @@ const DATA: Entry[] = [
   ["databases", "Databases", Database],
   ["sql", "SQL editor", SquareTerminal],
   ["tables", "Tables", Table2],
+  ["events", "Events", Webhook],
   ["monitoring", "Monitoring", Activity],
   ["queries", "Slow queries", Timer],
 ];

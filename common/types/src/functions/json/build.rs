@@ -53,6 +53,15 @@ pub(super) fn declare(registry: &mut Registry) {
     aggregate!("$_object_agg_unique_strict(any, any) -> $", true, true);
 }
 
+/// Appends what `to_json` gives, on one line.
+pub fn write_json(value: &Value, ty: Oid, env: &dyn Env, out: &mut String) -> Result<()> {
+    let mut text = String::new();
+    Source { value, ty, env }.write(",", &mut text)?;
+    // In valid JSON a line break can only be white space.
+    out.push_str(&text.replace(['\n', '\r'], " "));
+    Ok(())
+}
+
 /// An SQL value on its way into a document.
 #[derive(Clone, Copy)]
 pub(super) struct Source<'a> {

@@ -6,6 +6,8 @@ mod path;
 mod populate;
 mod standard;
 
+pub use build::write_json;
+
 use std::borrow::Cow;
 
 use super::rows;
