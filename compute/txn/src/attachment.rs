@@ -4,9 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tarn_format::Lsn;
+
 use crate::lock::Locker;
+use crate::snapshot::Snapshot;
 use crate::writes::Temporary;
-use crate::{Database, Isolation, Transaction};
+use crate::{Database, Isolation, Result, Transaction};
 
 /// A session's temporary tables and session-level locks, which end with it and its last transaction.
 pub struct Attachment(Rc<Session>);
@@ -17,6 +20,27 @@ pub(crate) struct Session {
     pub locker: RefCell<Locker>,
     pub temporary: RefCell<Temporary>,
     pub in_transaction: Cell<bool>,
+    /// The last commit that passed it a lock while waiting for the log. The session reads that commit at once.
+    pub depends_on: Cell<Lsn>,
+}
+
+impl Session {
+    /// The newest commit that this session may read.
+    pub fn horizon(&self) -> Lsn {
+        self.database.lsn().max(self.depends_on.get())
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut snapshot = self.database.snapshot()?;
+        snapshot.lsn = snapshot.lsn.max(self.depends_on.get());
+        Ok(snapshot)
+    }
+
+    #[inline]
+    pub fn confirm_reads(&self) -> Result<()> {
+        let needed = self.depends_on.get();
+        if needed > self.database.lsn() { self.database.wait_for_queued(needed) } else { Ok(()) }
+    }
 }
 
 impl Attachment {
@@ -29,6 +53,7 @@ impl Attachment {
             locker: RefCell::new(locker),
             temporary: RefCell::default(),
             in_transaction: Cell::new(false),
+            depends_on: Cell::default(),
         }))
     }
 
@@ -39,6 +64,12 @@ impl Attachment {
     /// Whether it holds an advisory lock that outlasts its transaction.
     pub fn has_session_locks(&self) -> bool {
         self.0.locker.borrow().has_session_locks()
+    }
+
+    /// Waits until all that the session has read is durable. Call it before anything of that reaches the client.
+    #[inline]
+    pub fn confirm_reads(&self) -> Result<()> {
+        self.0.confirm_reads()
     }
 
     /// Keeps the database from being suspended, but does not yet wake it. The previous transaction must have ended.

@@ -3,6 +3,10 @@
 //! Versions are installed before they are durable, so that later commits validate against them, but no snapshot shows
 //! them until the log confirms. If it does not, the database closes and they go with it.
 //!
+//! Whoever already waits for one of its rows goes on at once, so that a hot row's commits share a sync. That session
+//! *depends on* the commit: it reads it, its own commit comes later in the log, and it tells its client nothing but counts
+//! of changed rows until the commit is durable.
+//!
 //! A large record is installed in slices, with the lock let go. The critical section lasts until it is done all the
 //! same, but other commits wait for that without holding up their cores.
 
@@ -37,7 +41,7 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
     let (retired, notifications) = (transaction.retired.take(), transaction.notifications.take());
     let mut writes = transaction.writes.take();
     if writes.iter().next().is_none() && retired.is_empty() && notifications.is_empty() {
-        return Ok(None);
+        return transaction.session.confirm_reads().map(|()| None);
     }
     writes.settle(&retired, database)?;
     let record = encode(&writes, &retired, &notifications);
@@ -52,7 +56,11 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
         let (snapshot, reads) = (transaction.snapshot.take(), transaction.reads.take());
         let has_events = !notifications.is_empty() || writes.storage(StorageId::CATALOG).is_some();
         let reads = snapshot.as_ref().map(|snapshot| (snapshot, reads.spans()));
-        let durable = database.queue(fiber::wait(database.enter())?, record, &writes, reads, has_events)?;
+        let (queued, durable) = database.queue(fiber::wait(database.enter())?, record, &writes, reads, has_events)?;
+        // No snapshot may show a change of the catalog before that is announced.
+        if !database.events.are_expected_through(queued) {
+            transaction.session.locker.borrow_mut().hand_over(queued);
+        }
         lsn = Some(fiber::wait(durable)?);
         database.meter.note_commit(began.elapsed());
         for storage in &retired {
@@ -60,6 +68,7 @@ pub(crate) fn commit(transaction: &State) -> Result<Option<Lsn>> {
             database.sequences.forget(*storage);
         }
     }
+    transaction.session.confirm_reads()?;
     transaction.session.temporary.borrow_mut().commit(&writes, &retired);
     Ok(lsn)
 }
@@ -121,8 +130,20 @@ impl Drop for CloseOnPanic<'_> {
 impl Database {
     /// Logs a record that belongs to no transaction.
     pub(crate) async fn log_alone(&self, record: RecordBuilder) -> Result<()> {
-        let durable = self.queue(self.enter().await?, record, &WriteSet::default(), None, false)?;
+        let (_, durable) = self.queue(self.enter().await?, record, &WriteSet::default(), None, false)?;
         durable.await.map(drop)
+    }
+
+    /// Waits for a commit that is queued here. Like the commit itself, that cannot be interrupted.
+    pub(crate) fn wait_for_queued(&self, lsn: Lsn) -> Result<()> {
+        loop {
+            let confirmed = self.signals.confirmed.notified();
+            if self.lsn() >= lsn {
+                return Ok(());
+            }
+            self.check_open()?;
+            fiber::wait(confirmed);
+        }
     }
 
     /// Locks the tail once all that is queued has been installed.
@@ -158,7 +179,7 @@ impl Database {
         writes: &WriteSet,
         reads: Option<(&Snapshot, &[Span])>,
         has_events: bool,
-    ) -> Result<impl Future<Output = Result<Lsn>> + use<'a>> {
+    ) -> Result<(Lsn, impl Future<Output = Result<Lsn>> + use<'a>)> {
         let _guard = CloseOnPanic(self);
         self.check_open()?;
         if let Some((snapshot, spans)) = reads.filter(|(_, spans)| !spans.is_empty()) {
@@ -202,7 +223,7 @@ impl Database {
         }
         drop(tail);
         self.note_growth(has_runs.then_some(lsn));
-        Ok(async move {
+        Ok((lsn, async move {
             if let Err(error) = durable.await {
                 self.fail(&error);
                 return Err(match error {
@@ -211,7 +232,8 @@ impl Database {
                 });
             }
             self.publish(lsn);
+            self.signals.confirmed.notify_waiters();
             Ok(lsn)
-        })
+        }))
     }
 }

@@ -353,6 +353,7 @@ impl Database {
         self.closed.get_or_init(|| cause.to_string().into());
         self.signals.wake.notify_one();
         self.signals.progress.notify_waiters();
+        self.signals.confirmed.notify_waiters();
     }
 
     pub fn check_open(&self) -> Result<()> {
@@ -389,11 +390,6 @@ impl Database {
 
     pub(crate) fn get(&self, snapshot: &Snapshot, key: &[u8]) -> Result<Option<Bytes>> {
         self.committed.get(snapshot, key)
-    }
-
-    /// The newest visible version of `key`, if it is newer than the snapshot.
-    pub(crate) fn get_newer(&self, snapshot: &Snapshot, key: &[u8]) -> Result<Option<Option<Bytes>>> {
-        self.committed.get_newer(snapshot, self.lsn(), key)
     }
 
     pub(crate) fn allocate_run(&self) -> RunId {

@@ -65,6 +65,10 @@ impl Events {
         self.catalog_lsn.store(lsn.0, Ordering::SeqCst);
     }
 
+    pub fn are_expected_through(&self, lsn: Lsn) -> bool {
+        self.first_expected.load(Ordering::SeqCst) <= lsn.0
+    }
+
     /// Only for the commit's critical section.
     pub fn expect(&self, lsn: Lsn, record: Record) {
         let mut state = self.state.lock();
@@ -92,7 +96,7 @@ impl Database {
     /// Shows the commits up to `lsn`, which are installed and durable.
     pub(crate) fn publish(&self, lsn: Lsn) {
         let events = &self.events;
-        if events.first_expected.load(Ordering::SeqCst) > lsn.0 {
+        if !events.are_expected_through(lsn) {
             self.visible.fetch_max(lsn.0, Ordering::SeqCst);
             return;
         }

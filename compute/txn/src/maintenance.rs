@@ -28,6 +28,8 @@ pub(crate) struct Signals {
     pub wake: Arc<Notify>,
     /// Wakes those who wait for the task.
     pub progress: Notify,
+    /// A commit has become visible, or the database has closed.
+    pub confirmed: Notify,
     must_stop: AtomicBool,
     folding_lags: AtomicBool,
     is_folding: AtomicBool,

@@ -96,7 +96,7 @@ impl Transaction {
     pub fn view(&self) -> Result<View> {
         self.0.has_taken_snapshot.set(true);
         let fixed = self.0.snapshot.borrow().clone();
-        let snapshot = fixed.map_or_else(|| self.database().snapshot(), Ok)?;
+        let snapshot = fixed.map_or_else(|| self.0.session.snapshot(), Ok)?;
         if self.isolation() != Isolation::ReadCommitted {
             self.0.snapshot.borrow_mut().get_or_insert_with(|| snapshot.clone());
         }
@@ -105,12 +105,12 @@ impl Transaction {
 
     /// The newest commits and every write so far, whatever the level. For constraint checks and index builds.
     pub fn latest(&self) -> Result<View> {
-        View::new(self.clone(), self.database().snapshot()?, false)
+        View::new(self.clone(), self.0.session.snapshot()?, false)
     }
 
     /// One key of [`latest`](Self::latest).
     pub fn get_latest(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.read(key, u32::MAX, || self.database().get(&self.database().snapshot()?, key))
+        self.read(key, u32::MAX, || self.database().get(&self.0.session.snapshot()?, key))
     }
 
     /// The transaction's own version from before command `limit`, or else the committed one.
@@ -224,7 +224,10 @@ impl Transaction {
         if self.is_private(key::storage(key)) {
             return Ok(true);
         }
-        self.0.session.locker.borrow_mut().lock_key(table, key, mode, wait)
+        let mut locker = self.0.session.locker.borrow_mut();
+        let outcome = locker.lock_key(table, key, mode, wait);
+        self.0.session.depends_on.set(locker.follows);
+        outcome
     }
 
     /// `mode` is `Share` or `Exclusive`. False means busy, with [`Wait::Never`].

@@ -49,7 +49,8 @@ pub struct Folded {
     pub generation: Generation,
     /// `None` if no base can hold any of the storage's keys.
     pub base: Option<Arc<dyn Base>>,
-    /// The storage's content is what it was after this commit. `None` if the transaction has written to it.
+    /// The storage's content is what it was after this commit. `None` if the transaction has written to it, or
+    /// that commit may yet be lost, and its LSN given to another.
     pub version: Option<Lsn>,
 }
 
@@ -129,11 +130,12 @@ impl View {
             self.transaction.note_read(Span::of(storage));
         }
         let is_untouched = is_shared && self.transaction.0.writes.borrow().storage(storage).is_none();
+        let version = is_untouched.then(|| database.committed.last_written(storage).min(self.snapshot.lsn));
         Folded {
             database: database.id(),
             generation: generation.number,
             base: generation.base.clone().filter(|_| is_shared),
-            version: is_untouched.then(|| database.committed.last_written(storage).min(self.snapshot.lsn)),
+            version: version.filter(|version| *version <= database.lsn()),
         }
     }
 
@@ -178,7 +180,8 @@ impl View {
         if self.transaction.is_private(key::storage(key)) {
             return Ok(LockedRow::Unchanged);
         }
-        Ok(match self.transaction.database().get_newer(&self.snapshot, key)? {
+        let session = &self.transaction.0.session;
+        Ok(match session.database.committed.get_newer(&self.snapshot, session.horizon(), key)? {
             None => LockedRow::Unchanged,
             Some(Some(value)) => LockedRow::Changed(value),
             Some(None) => LockedRow::Deleted,

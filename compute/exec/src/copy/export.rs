@@ -32,13 +32,12 @@ pub fn run(session: &Session, statement: &CopyStmt) -> Result<u64> {
     let mut encoder = Encoder::new(&options, plan.columns.iter().map(|column| column.ty.oid).collect(), force_quote);
     let mut execution = Execution::start(&cx, plan.clone(), Vec::new())?;
 
-    let client = session.client();
     // Clients count on each message being one row.
     let flush = |encoder: &mut Encoder| match encoder.output.is_empty() {
         true => Ok(()),
-        false => client.write_copy_data(&encoder.output).map(|()| encoder.output.clear()),
+        false => session.client()?.write_copy_data(&encoder.output).map(|()| encoder.output.clear()),
     };
-    client.start_copy(CopyDirection::Out, options.format == Format::Binary, names.len())?;
+    session.client()?.start_copy(CopyDirection::Out, options.format == Format::Binary, names.len())?;
     if options.header != Header::Absent {
         encoder.header(&names);
         flush(&mut encoder)?;
@@ -47,7 +46,7 @@ pub fn run(session: &Session, statement: &CopyStmt) -> Result<u64> {
         execution.fetch(session, None, &mut |row, cx| encoder.row(row, cx).and_then(|()| flush(&mut encoder)))?;
     encoder.finish();
     flush(&mut encoder)?;
-    client.end_copy_out();
+    session.client()?.end_copy_out();
     Ok(count)
 }
 

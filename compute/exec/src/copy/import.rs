@@ -35,8 +35,8 @@ pub fn run(session: &Session, statement: &CopyStmt) -> Result<u64> {
     let attributes: Vec<_> = import.columns.iter().map(|column| column.attribute).collect();
     let mut loader = Loader::new(&cx, &table, &attributes)?;
 
-    session.client().start_copy(CopyDirection::In, options.format == Format::Binary, import.copied)?;
-    let mut source = |input: &mut Vec<u8>| session.client().read_copy_data(input);
+    session.client()?.start_copy(CopyDirection::In, options.format == Format::Binary, import.copied)?;
+    let mut source = |input: &mut Vec<u8>| session.client()?.read_copy_data(input);
     let mut decoder = Decoder::new(&options, &mut source);
     let loaded = import.load(&mut decoder, &mut loader).map_err(|error| import.in_context(error, &decoder))?;
     loader.finish(&cx)?;

@@ -192,13 +192,13 @@ impl Session {
             return Ok((Stage::Reading(rows, command), Progress::Suspended));
         }
         match (&command, &rows.execution) {
-            (Some(done), _) => self.client.complete(&done.tag, done.rows.map(|_| sent)),
+            (Some(done), _) => self.complete(&done.tag, done.rows.map(|_| sent))?,
             (None, Some(execution)) => {
                 let done = completion(execution, sent);
                 portal.call.rows.set(done.rows.unwrap_or(sent));
-                self.client.complete(&done.tag, done.rows);
+                self.complete(&done.tag, done.rows)?;
             }
-            (None, None) => self.client.complete("SELECT", Some(sent)),
+            (None, None) => self.complete("SELECT", Some(sent))?,
         }
         Ok((if portal.columns.is_some() { Stage::Reading(rows, command) } else { Stage::Finished }, Progress::Complete))
     }
@@ -230,7 +230,7 @@ impl Session {
             _ if self.block() == Block::None && stands_alone(&node) => self.commit()?,
             _ => self.join_pipeline(),
         }
-        self.client.complete(&done.tag, done.rows);
+        self.complete(&done.tag, done.rows)?;
         Ok(done.rows.unwrap_or(0))
     }
 

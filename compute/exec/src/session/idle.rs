@@ -48,6 +48,9 @@ impl Session {
     /// Prepares the error of a request whose text was `sql` for the client.
     #[cold]
     pub(super) fn failure(&self, error: Error, sql: &str) -> Error {
+        if let Err(lost) = self.client() {
+            return lost;
+        }
         if error.state == sqlstate::QUERY_CANCELED && self.transaction_time_left() == Some(Duration::ZERO) {
             self.is_doomed.set(true);
             return transaction_timeout();
@@ -79,7 +82,7 @@ impl Session {
 
     /// Tells the client of changed settings and, outside a transaction, of notifications.
     pub fn report_changes(&self) {
-        if self.has_unreported_settings.take() {
+        if self.has_unreported_settings.take() && self.client().is_ok() {
             self.report_settings();
         }
         if self.block() == Block::None {

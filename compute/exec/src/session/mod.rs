@@ -57,7 +57,7 @@ use tarn_format::TenantId;
 use tarn_platform::control::ControlError;
 use tarn_sql::ast::{self, DefElem, NodeEnum, NodeExt, Val};
 use tarn_txn::Attachment;
-use tarn_types::{ArcStr, Error, Formats, Oid, SqlState, datetime};
+use tarn_types::{ArcStr, Error, Formats, Oid, Result, SqlState, datetime};
 
 use self::settings::Settings;
 use crate::state::{DatabaseState, SessionState};
@@ -95,8 +95,18 @@ impl Session {
         &self.backend
     }
 
-    pub fn client(&self) -> &dyn Client {
-        &*self.client
+    /// Once all that the session has read is durable, which it may not be just after a wait for a row.
+    #[inline]
+    pub fn client(&self) -> Result<&dyn Client> {
+        self.attachment.confirm_reads()?;
+        Ok(&*self.client)
+    }
+
+    /// A count of changed rows does not wait, so that the client's next statement overlaps the sync.
+    fn complete(&self, tag: &str, rows: Option<u64>) -> Result<()> {
+        let is_change = ["INSERT", "UPDATE", "DELETE", "MERGE"].iter().any(|keyword| tag.starts_with(keyword));
+        if is_change { &*self.client } else { self.client()? }.complete(tag, rows);
+        Ok(())
     }
 
     pub fn pid(&self) -> u32 {
@@ -172,10 +182,11 @@ impl Session {
 
     /// Sends a message that does not end the statement, unless `client_min_messages` hides it.
     pub fn notice(&self, severity: Severity, mut notice: Error) {
-        if severity >= self.settings.borrow().least_severity_sent {
+        let is_wanted = severity >= self.settings.borrow().least_severity_sent;
+        if is_wanted && let Ok(client) = self.client() {
             // It could be in any of the texts that are running.
             notice.position = None;
-            self.client.notice(severity, &notice);
+            client.notice(severity, &notice);
         }
     }
 }

@@ -39,8 +39,8 @@ impl Destination<'_> {
     pub fn send(&mut self, row: &[Value], cx: &Context) -> Result<()> {
         usage::count(Count::RowsReturned, matches!(self, Self::Announced(_) | Self::Bound(_)).into());
         match self {
-            Self::Announced(layout) => cx.session.client.row(row, layout, cx),
-            Self::Bound(layout) => cx.session.client.row(row, layout, cx),
+            Self::Announced(layout) => cx.session.client()?.row(row, layout, cx),
+            Self::Bound(layout) => cx.session.client()?.row(row, layout, cx),
             Self::Buffer(buffer) => buffer.push(row),
             Self::Table(table) => {
                 table.as_mut().expect("the columns came first").rows.push(row.to_vec());

@@ -58,7 +58,7 @@ impl Session {
             if index + 1 == count {
                 return self.complete_last(&done);
             }
-            self.client.complete(&done.tag, done.rows);
+            self.complete(&done.tag, done.rows)?;
             self.start_call();
             self.start_timer();
         }
@@ -68,8 +68,7 @@ impl Session {
     /// The client hears of the last statement's success only once its implicit transaction has committed.
     fn complete_last(&self, done: &Done) -> Result<()> {
         self.sync()?;
-        self.client.complete(&done.tag, done.rows);
-        Ok(())
+        self.complete(&done.tag, done.rows)
     }
 
     fn run_parsed(&self, node: Rc<NodeEnum>, sql: &str) -> Result<Done> {

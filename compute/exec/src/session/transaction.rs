@@ -144,7 +144,7 @@ impl Session {
         let is_open = self.transactions.open.borrow().is_some();
         let outcome = if is_open { self.make_durable() } else { Ok(()) };
         self.finish(outcome.is_ok());
-        outcome
+        outcome.map_err(|error| self.client().err().unwrap_or(error))
     }
 
     fn make_durable(&self) -> Result<()> {

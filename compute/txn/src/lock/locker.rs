@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use tarn_format::Lsn;
 
 use super::table::{Acquired, LOCKS_PER_RELEASE, Request, WeakLocks};
 use super::{AdvisoryKey, LockMode, LockScope, LockTable, LockTarget, Modes, Wait};
@@ -23,6 +24,10 @@ pub(crate) struct Locker {
     weak: Arc<WeakLocks>,
     /// The transaction's locks.
     held: Vec<(LockTarget, LockMode)>,
+    /// Those that its commit has passed on before it was durable.
+    given: Vec<LockTarget>,
+    /// The last commit that passed one on to this session.
+    pub follows: Lsn,
     objects: HashMap<u32, Object>,
     /// The session's advisory locks, with how often each was taken.
     advisory: HashMap<(AdvisoryKey, LockMode), u64>,
@@ -37,7 +42,8 @@ struct Object {
 impl Locker {
     pub fn new(table: Arc<LockTable>, pid: u32, key_budget: usize) -> Self {
         let weak = table.register(pid);
-        Self { table, pid, key_budget, weak, held: Vec::new(), objects: HashMap::new(), advisory: HashMap::new() }
+        let (held, given, follows, objects, advisory) = Default::default();
+        Self { table, pid, key_budget, weak, held, given, follows, objects, advisory }
     }
 
     pub fn lock_object(&mut self, oid: u32, mode: LockMode, wait: Wait) -> Result<bool> {
@@ -123,7 +129,8 @@ impl Locker {
 
     fn lock(&mut self, target: LockTarget, mode: LockMode, wait: Wait) -> Result<bool> {
         let acquired = self.table.acquire(&target, self.request(mode, LockScope::Transaction), wait)?;
-        if acquired == Acquired::Newly {
+        if let Acquired::Newly(after) = acquired {
+            self.follows = self.follows.max(after);
             self.held.push((target, mode));
         }
         Ok(acquired != Acquired::Busy)
@@ -137,8 +144,18 @@ impl Locker {
         self.held.len()
     }
 
+    /// Lets those who wait for the keys of a small transaction go on, now that it is queued as commit `lsn`.
+    pub fn hand_over(&mut self, lsn: Lsn) {
+        if self.held.len() <= LOCKS_PER_RELEASE {
+            self.table.hand_over(self.pid, lsn, &mut self.held, &mut self.given);
+        }
+    }
+
     /// Releases the transaction's locks that were taken after `mark`.
     pub fn release_after(&mut self, mark: usize) {
+        if !self.given.is_empty() {
+            self.table.confirm(self.given.drain(..));
+        }
         if self.held.len() > mark {
             let mut weak = self.weak.lock();
             let objects = &mut self.objects;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use hashbrown::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
+use tarn_format::Lsn;
 use tarn_platform::fiber;
 use tokio::sync::oneshot;
 
@@ -40,6 +41,10 @@ pub(super) struct State {
 pub(super) struct Lock {
     pub holders: SmallVec<[(u32, Modes); 1]>,
     pub queue: VecDeque<Waiter>,
+    /// The last commit that gave it up before being durable. Whoever gets it depends on that commit.
+    handed_over_by: Lsn,
+    /// How many such commits still wait for the log. The lock is remembered for as long.
+    unconfirmed: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -53,12 +58,13 @@ pub(super) struct Waiter {
     pub request: Request,
     /// It waits only for holders, because taking its turn would deadlock.
     pub jumps_queue: bool,
-    granted: oneshot::Sender<()>,
+    granted: oneshot::Sender<Lsn>,
 }
 
 #[derive(PartialEq)]
 pub(super) enum Acquired {
-    Newly,
+    /// After this commit, which may not be durable yet.
+    Newly(Lsn),
     Already,
     Busy,
 }
@@ -91,7 +97,7 @@ impl LockTable {
         count.fetch_add(1, Ordering::SeqCst);
         self.state.lock().adopt_weak_locks(oid);
         let outcome = self.acquire_in_table(target, request, wait);
-        if !matches!(outcome, Ok(Acquired::Newly)) {
+        if !matches!(outcome, Ok(Acquired::Newly(_))) {
             count.fetch_sub(1, Ordering::SeqCst);
         }
         outcome
@@ -108,7 +114,7 @@ impl LockTable {
         let jumps_queue = held != 0;
         if lock.can_grant(request, if jumps_queue { 0 } else { lock.queue.len() }) {
             lock.grant(request);
-            return Ok(Acquired::Newly);
+            return Ok(Acquired::Newly(lock.handed_over_by));
         }
         if wait == Wait::Never {
             return Ok(Acquired::Busy);
@@ -122,11 +128,44 @@ impl LockTable {
             return Err(Error::Deadlock { pids: pids.into() });
         }
         drop(state);
-        if let Err(reason) = fiber::wait_for_lock(grant) {
-            self.state.lock().withdraw(target.clone(), request);
-            return Err(reason.into());
+        let granted =
+            fiber::wait_for_lock(grant).inspect_err(|_| self.state.lock().withdraw(target.clone(), request))?;
+        Ok(Acquired::Newly(granted.expect("only its own session takes a waiter from the queue")))
+    }
+
+    /// Moves from `held` to `given` the key locks that someone waits for, and lets those go on after commit `lsn`.
+    pub(super) fn hand_over(
+        &self,
+        pid: u32,
+        lsn: Lsn,
+        held: &mut Vec<(LockTarget, LockMode)>,
+        given: &mut Vec<LockTarget>,
+    ) {
+        let mut state = self.state.lock();
+        if state.waiting.is_empty() {
+            return;
         }
-        Ok(Acquired::Newly)
+        held.retain(|(target, mode)| {
+            let awaited = |lock: &&mut Lock| matches!(target, LockTarget::Key(_)) && !lock.queue.is_empty();
+            let Some(lock) = state.locks.get_mut(target).filter(awaited) else { return true };
+            lock.handed_over_by = lock.handed_over_by.max(lsn);
+            lock.unconfirmed += 1;
+            state.withdraw(target.clone(), Request { pid, mode: *mode, scope: LockScope::Transaction });
+            given.push(target.clone());
+            false
+        });
+    }
+
+    /// The commit that handed these over is visible, or has closed the database.
+    pub(super) fn confirm(&self, given: impl Iterator<Item = LockTarget>) {
+        let mut state = self.state.lock();
+        for target in given {
+            let Entry::Occupied(mut entry) = state.locks.entry(target) else { panic!("an unknown lock is confirmed") };
+            entry.get_mut().unconfirmed -= 1;
+            if entry.get().is_unused() {
+                entry.remove();
+            }
+        }
     }
 
     pub(super) fn release(&self, locks: impl IntoIterator<Item = (LockTarget, Request)>) {
@@ -202,7 +241,7 @@ impl State {
             }
             lock.grant_waiters(&mut self.waiting);
         }
-        if lock.holders.is_empty() {
+        if lock.is_unused() {
             entry.remove();
         }
     }
@@ -219,6 +258,10 @@ impl Request {
 }
 
 impl Lock {
+    fn is_unused(&self) -> bool {
+        self.holders.is_empty() && self.unconfirmed == 0
+    }
+
     fn modes_of(&self, pid: u32) -> Modes {
         self.holders.iter().find(|(holder, _)| *holder == pid).map_or(0, |(_, modes)| *modes)
     }
@@ -247,7 +290,7 @@ impl Lock {
             self.grant(waiter.request);
             waiting.remove(&waiter.request.pid);
             // A waiter that was interrupted meanwhile withdraws the lock again itself.
-            let _ = waiter.granted.send(());
+            let _ = waiter.granted.send(self.handed_over_by);
         }
     }
 }

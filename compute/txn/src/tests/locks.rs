@@ -132,3 +132,34 @@ fn session_advisory_locks_nest_and_outlive_transactions() {
     }
     assert!(take(session(&database, 2), LockScope::Transaction));
 }
+
+#[test]
+fn a_waiter_reads_a_queued_commit_and_shares_its_fate() {
+    for is_lost in [false, true] {
+        let node = Node::new(Limits::default());
+        let database = node.open();
+        let row = table_with_rows(&database, 2);
+        let lock_row = move |view: &View| view.lock_row(TABLE, &row(1), RowLockMode::Update, Wait::Block).unwrap();
+        let writer = session(&database, 1).view().unwrap();
+        lock_row(&writer);
+        writer.put(&row(1), b"new").and_then(|()| writer.put(&row(2), b"new")).unwrap();
+        let (delay, shared) = (node.log.delay_next_reply(), database.clone());
+        if is_lost {
+            node.log.lose_next_append();
+        }
+        let waiter = waiting(&database, 2, move |waiter| {
+            let read = |transaction: &Transaction| transaction.view().unwrap().get(&row(2)).unwrap().unwrap();
+            let savepoint = waiter.savepoint().unwrap();
+            assert_eq!(lock_row(&waiter.view().unwrap()), LockedRow::Changed("new".into()));
+            assert_eq!([read(waiter), read(&session(&shared, 3))], ["new", "old"]);
+            assert_eq!(waiter.view().unwrap().folded(key::storage(&row(1))).version, None);
+            // One who finds the lock free depends on the commit all the same.
+            waiter.rollback_to(savepoint);
+            assert_eq!(lock_row(&session(&shared, 4).view().unwrap()), LockedRow::Changed("new".into()));
+            drop(delay);
+            waiter.commit()
+        });
+        assert_eq!(writer.transaction().commit().is_err(), is_lost);
+        assert_eq!(waiter.join().unwrap().is_err(), is_lost);
+    }
+}

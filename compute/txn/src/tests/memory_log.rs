@@ -14,7 +14,7 @@ use tarn_platform::fair::Share;
 use tarn_platform::log::{Append, Claim, Lease, Lineage, LogError, StreamStatus};
 use tarn_platform::run::Run;
 use tarn_platform::{Base, BaseScan, Bases, Bucket, BucketError, Clock, Log};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 pub const DATABASE: DatabaseId = DatabaseId(7);
 
@@ -23,6 +23,7 @@ pub struct MemoryLog {
     records: Mutex<Vec<Record>>,
     lineage: Mutex<Lineage>,
     loses_next_append: Mutex<bool>,
+    next_reply: Mutex<Option<oneshot::Receiver<()>>>,
     /// By generation.
     bases: tokio::sync::Mutex<Vec<Arc<MemoryBase>>>,
     status: watch::Sender<StreamStatus>,
@@ -30,8 +31,8 @@ pub struct MemoryLog {
 
 impl MemoryLog {
     pub fn new(bucket: Bucket) -> Self {
-        let (records, lineage, loses_next_append, status) = Default::default();
-        Self { bucket, records, lineage, loses_next_append, bases: vec![Arc::default()].into(), status }
+        let (records, lineage, loses_next_append, next_reply, status) = Default::default();
+        Self { bucket, records, lineage, loses_next_append, next_reply, bases: vec![Arc::default()].into(), status }
     }
 
     /// Makes the empty database a branch that starts with these records.
@@ -42,6 +43,13 @@ impl MemoryLog {
 
     pub fn lose_next_append(&self) {
         *self.loses_next_append.lock() = true;
+    }
+
+    /// Until the result is dropped.
+    pub fn delay_next_reply(&self) -> oneshot::Sender<()> {
+        let (delay, reply) = oneshot::channel();
+        *self.next_reply.lock() = Some(reply);
+        delay
     }
 
     fn as_claimed(&self) -> Claim {
@@ -91,7 +99,8 @@ impl Log for MemoryLog {
             records.extend(append.records);
             Ok(())
         };
-        Box::pin(std::future::ready(outcome))
+        let delay = futures::future::OptionFuture::from(self.next_reply.lock().take());
+        Box::pin(futures::FutureExt::map(delay, |_| outcome))
     }
 
     fn check_writable(&self) -> Result<(), LogError> {
