@@ -1,7 +1,7 @@
 //! A client that sends exactly the messages it is told to, and writes down the replies.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 
@@ -48,6 +48,12 @@ impl Wire {
 
     pub fn send(&mut self, messages: &[Vec<u8>]) {
         self.stream.write_all(&messages.concat()).unwrap();
+    }
+
+    /// Sends these and no more, and gives every reply. The server may close the connection before it has read them.
+    pub fn last_words(mut self, messages: &[Vec<u8>]) -> String {
+        self.stream.write_all(&messages.concat()).and_then(|()| self.stream.shutdown(Shutdown::Write)).ok();
+        self.replies_until(0)
     }
 
     /// The replies to a query.

@@ -24,7 +24,7 @@ fn holding(cluster: &Cluster, field: &str, group: u16) -> BTreeSet<usize> {
 }
 
 /// The database must be open.
-fn move_to(cluster: &Cluster, group: u16) {
+pub fn move_to(cluster: &Cluster, group: u16) {
     wait_until("the database to move", || {
         let reply = cluster.operator().call(&format!("POST {DATABASE}/move"), json!({ "log_group": group }));
         std::thread::sleep(Duration::from_millis(100));
@@ -32,7 +32,7 @@ fn move_to(cluster: &Cluster, group: u16) {
     });
 }
 
-fn leader_of(cluster: &Cluster, group: u16) -> usize {
+pub fn leader_of(cluster: &Cluster, group: u16) -> usize {
     wait_until("a leader", || holding(cluster, "leads", group).pop_first())
 }
 

@@ -3,6 +3,7 @@
 mod api_server;
 mod bank;
 mod failover;
+mod formats;
 mod groups;
 mod handover;
 mod kubernetes;
