@@ -327,8 +327,10 @@ fn a_slow_backup_outlives_its_purged_database_and_a_crash_ends_a_restore_without
     assert_eq!(upload(&Web::operator(&tarn), "back", stream).outcome(), "201");
     let intact = "SELECT count(*) FROM t WHERE text = repeat(md5(n::text), 3000)";
     assert_eq!([ask(&mut connect(&tarn, "back"), intact), databases(&tarn)], ["500", "back postgres"]);
+    // A kill can leave half an upload, which a folder gets rid of only an hour later.
+    let is_staged = |path: &PathBuf| path.to_string_lossy().contains('#');
     for id in ["2", "3", "4"] {
-        wait_until("the bucket to shrink", || files(&folders.join(id)).is_empty().then_some(()));
+        wait_until("the bucket to shrink", || files(&folders.join(id)).iter().all(is_staged).then_some(()));
     }
 }
 

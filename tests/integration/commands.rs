@@ -85,7 +85,8 @@ fn only_the_operator_sets_a_quota_and_it_holds_over_http() {
     assert_refused(set("max_connections=none").env("TARN_TOKEN", key), "forbidden");
     assert_refused(&mut set("max_conections=2"), "unknown field");
     assert_refused(&mut set("max_qps=many"), "whole number");
-    assert!(stdout_of(&mut set("max_connections=none")).contains("\nmax_connections    none\n"));
+    let printed = stdout_of(&mut set("max_connections=none"));
+    assert!(printed.lines().any(|line| line.split_whitespace().eq(["max_connections", "none"])), "{printed}");
     assert_eq!(acme.sql("SELECT 1"), json!([[1]]));
 }
 
