@@ -7,13 +7,23 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export TARN_TEST_TOOLS ?= $(CACHE)/tools
 
 .PHONY: run build install-provider test bench bench-pgbench bench-tpch bench-serverless bench-cluster bench-search
-.PHONY: bench-events lint build-tools test-tools bench-tools
+.PHONY: bench-events bench-endurance dist lint build-tools test-tools bench-tools
 
 run: build
 	@exec "$(CARGO_TARGET_DIR)/release/tarn" start $(FLAGS)
 
 build: build-tools
 	cargo build --locked --release --workspace --bins
+
+PROFILE ?= release
+RELEASE = tarn-$(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)-$(shell rustc --print host-tuple)
+
+dist: build-tools
+	cargo build --locked --profile $(PROFILE) --workspace --bins
+	rm -rf "dist/$(RELEASE)" && mkdir -p "dist/$(RELEASE)"
+	cp -R "$(CARGO_TARGET_DIR)/$(PROFILE)/tarn" "$(CARGO_TARGET_DIR)/$(PROFILE)/terraform-provider-tarn" \
+		README.md LICENSE docs "dist/$(RELEASE)"
+	tar -czf "dist/$(RELEASE).tar.gz" -C dist "$(RELEASE)" && rm -r "dist/$(RELEASE)"
 
 install-provider: build
 	@tools/install-provider "$(CARGO_TARGET_DIR)/release/terraform-provider-tarn"
@@ -45,7 +55,7 @@ bench-tpch bench-cluster: bench-%: build bench-tools
 	@"$(CARGO_TARGET_DIR)/release/examples/tpch_queries" | $(BENCH_PYTHON) \
 		tests/benchmarks/$*.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin/pgbench"
 
-bench-serverless bench-search: bench-%: build bench-tools
+bench-serverless bench-search bench-endurance: bench-%: build bench-tools
 	@$(BENCH_PYTHON) tests/benchmarks/$*.py "$(CARGO_TARGET_DIR)/release/tarn" "$(TARN_TEST_TOOLS)/bin"
 
 bench-events: build bench-tools

@@ -27,7 +27,7 @@ random = np.random.default_rng(1)
 
 
 @contextmanager
-def postgres(programs: Path, folder: Path) -> Iterator[str]:
+def postgres(programs: Path, folder: Path, buffers: str = "2GB") -> Iterator[str]:
     """Runs PostgreSQL, which refuses to be root, and gives its URL."""
     as_owner = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
     password, data = secrets.token_hex(16), folder / "postgres"
@@ -36,9 +36,9 @@ def postgres(programs: Path, folder: Path) -> Iterator[str]:
     subprocess.run([*as_owner, programs / "initdb", "-D", data, "--locale=C.UTF-8", *login], check=True, capture_output=True)
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    settings = f"--port={port} --unix_socket_directories= --shared_buffers=2GB --maintenance_work_mem=1GB --work_mem=64MB"
+    settings = f"--port={port} --unix_socket_directories= --shared_buffers={buffers} --maintenance_work_mem=1GB"
     control = [*as_owner, programs / "pg_ctl", "-D", data, "-l", folder / "postgres.log", "--silent", "--wait"]
-    subprocess.run([*control, "-o", f"{settings} --max_wal_size=8GB --jit=off", "start"], check=True)
+    subprocess.run([*control, "-o", f"{settings} --work_mem=64MB --max_wal_size=8GB --jit=off", "start"], check=True)
     try:
         yield f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
     finally:
