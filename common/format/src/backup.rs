@@ -1,6 +1,6 @@
 //! A backup as it travels: a [`Description`], then numbered [`Part`]s, of which the last is [`Content::End`].
 //!
-//! It holds a database's keys and values at one commit, and names no object, stream or tenant. So it needs nothing of
+//! It holds a database's keys and values at one commit, with its blobs, and names no object, stream or tenant. So it needs nothing of
 //! the deployment that it came from, and cannot point at anything in the one that it goes to.
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -59,6 +59,8 @@ pub enum Content {
     End,
     /// Why the server cannot go on. It is never stored.
     Failure(String),
+    /// Pieces of blobs, each under its SHA-256. These come last.
+    Chunks(Entries),
 }
 
 /// Keys and values, each after its length.

@@ -51,6 +51,10 @@ pub fn blobs(tenant: TenantId) -> Path {
     all_blobs().join(tenant.to_string())
 }
 
+pub fn blob_chunk(tenant: TenantId, sha256: &[u8]) -> Path {
+    blobs(tenant).join(hex::encode(sha256))
+}
+
 /// Everything that belongs to one database.
 pub fn database(database: DatabaseId) -> Path {
     format!("databases/{database}").into()

@@ -162,7 +162,7 @@ impl Management {
             let stuck = |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "folding makes no progress");
             timeout(STEP_TIME, self.compute.load_backup(tenant.id, id, step)).await.map_err(stuck)?.map_err(refused)
         };
-        let mut has_all_definitions = false;
+        let (mut has_all_definitions, mut chunk_bytes) = (false, 0);
         for expected in 1.. {
             let Part { number, content } = upload.next(memory_bytes.clamp(2 * PART_BYTES, MAX_PART_BYTES)).await?;
             let step = match content {
@@ -172,6 +172,10 @@ impl Management {
                     continue;
                 }
                 Content::Data(entries) => Load::Data(entries),
+                Content::Chunks(entries) => {
+                    chunk_bytes += entries.size_bytes() as u64;
+                    Load::Chunks(entries, chunk_bytes)
+                }
                 Content::End => Load::End,
                 _ => return Err(invalid(format_args!("part {number} is out of place"))),
             };

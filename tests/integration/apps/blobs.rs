@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::*;
+use crate::commands::{assert_refused, command};
+use crate::harness::stdout_of;
 use crate::web::Reply;
 
 fn upload(web: &Web, path: &str, bytes: &[u8]) -> String {
@@ -99,4 +101,22 @@ fn a_chunk_stays_while_a_key_a_branch_or_a_restore_window_has_it() {
     assert_eq!(ask(&mut client, "DROP EXTENSION tarn CASCADE"), "55006");
     web.ok("DELETE /v1/blobs/b", Value::Null);
     wait_for_only("");
+}
+
+#[test]
+fn a_backup_takes_blobs_to_another_tenant_if_they_fit() {
+    let (tarn, mut client, web) = start();
+    let (operator, folder) = (Web::operator(&tarn), tarn.scratch().join("backup"));
+    let content: Vec<u8> = (0..13_000_000_u32).map(|at| (at % 251) as u8).collect();
+    web.ok("PUT /v1/blobs/b", Value::Null);
+    assert_eq!([upload(&web, "b/large", &content), upload(&web, "b/small", b"small")], ["200"; 2]);
+    run(&mut client, "INSERT INTO tarn.blob_chunk VALUES (sha256('never uploaded'))");
+    stdout_of(command(&tarn, "backup postgres", &[]).arg(&folder));
+    let (acme, mut restore) = (operator.new_tenant("acme"), command(&tarn, "restore -t acme --name copy", &[]));
+    operator.ok("PUT /v1/tenants/acme/quota", json!({ "max_storage_bytes": 10_000_000 }));
+    assert_refused(restore.arg(&folder), "max_storage_bytes");
+    operator.ok("PUT /v1/tenants/acme/quota", json!({ "max_storage_bytes": 20_000_000 }));
+    stdout_of(&mut restore);
+    let download = |key: &str| acme.call(&format!("GET /v1/blobs/b/{key}?database=copy"), Value::Null).bytes.unwrap();
+    assert!(download("large") == content && download("small") == b"small");
 }

@@ -71,6 +71,8 @@ pub enum Load {
     Data(Entries),
     /// Returns once everything is in a base.
     End,
+    /// With the bytes of all the backup's chunks so far.
+    Chunks(Entries, u64),
 }
 
 /// Why compute did not do as it was asked.

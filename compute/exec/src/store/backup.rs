@@ -60,20 +60,25 @@ impl Copying<'_> {
         Ok(roles.split_off(&FIRST_USER_OID).into_iter().collect())
     }
 
-    /// The SHA-256 of each chunk of a blob that the database has, or had within its restore window.
-    pub fn blob_chunks(&self) -> Result<Vec<[u8; 32]>> {
+    /// The SHA-256 of each chunk of a blob that the database has, or had within its restore window. Each comes
+    /// after the key of its row, and they go on from the key `after`, if that is not empty.
+    pub fn blob_chunks(&self, after: &[u8], max_chunks: usize) -> Result<Vec<(Vec<u8>, [u8; 32])>> {
         let (catalog, (schema, name), mut chunks) = (self.catalog()?, crate::utility::BLOB_CHUNKS, Vec::new());
         let is_list = |table: &&Arc<Relation>| (catalog.schema_name(table.schema), &*table.name) == (schema, name);
         let Some(table) = catalog.relations().find(is_list).filter(|table| table.storage.0 != 0) else {
             return Ok(chunks);
         };
-        let mut rows = self.transaction.view()?.scan_all(table.storage);
-        while let Some((_, row)) = rows.next()? {
+        let start = if after.is_empty() { Bound::Unbounded } else { Bound::Excluded(after) };
+        let mut rows = self.transaction.view()?.scan(table.storage, start, Bound::Unbounded, Direction::Forward);
+        while chunks.len() < max_chunks
+            && let Some((key, row)) = rows.next()?
+        {
             check()?;
             let cell = RowReader::new(row).ok().and_then(|mut cells| cells.next()?.ok()?.1);
             let digest = cell.map(|cell| decode_cell(cell, tarn_types::oid::BYTEA, &catalog)).transpose()?;
             let digest = digest.and_then(|digest| digest.as_bytes().try_into().ok());
-            chunks.push(digest.ok_or_else(|| err!(DATA_CORRUPTED, "{schema}.{name} has a row that is no digest"))?);
+            let digest = digest.ok_or_else(|| err!(DATA_CORRUPTED, "{schema}.{name} has a row that is no digest"))?;
+            chunks.push((key.to_vec(), digest));
         }
         Ok(chunks)
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tarn_exec::session::Node;
 use tarn_format::TenantId;
 use tarn_platform::control::Limit;
-use tarn_platform::{Bucket, BucketError, ObjectPath, layout};
+use tarn_platform::{Bucket, BucketError, layout};
 use tarn_types::{Error, Result};
 use tokio::sync::RwLock;
 
@@ -56,10 +56,6 @@ pub(super) fn failed(error: BucketError) -> Error {
     tarn_txn::Error::from(error).into()
 }
 
-fn path_of(tenant: TenantId, digest: &Digest) -> ObjectPath {
-    layout::blobs(tenant).join(hex::encode(digest))
-}
-
 fn digest_of(bytes: &[u8]) -> Digest {
     digest(&SHA256, bytes).as_ref().try_into().expect("it has 32 bytes")
 }
@@ -74,7 +70,7 @@ impl Chunks {
     }
 
     pub(super) async fn read(&self, tenant: TenantId, digest: Digest) -> Result<Bytes> {
-        let path = path_of(tenant, &digest);
+        let path = layout::blob_chunk(tenant, &digest);
         match self.bucket.get(&path).await {
             Ok(bytes) if digest_of(&bytes) == digest => Ok(bytes),
             Ok(_) | Err(BucketError::NotFound(_)) => {
@@ -104,7 +100,7 @@ impl Upload {
         *self.shelf.pins.lock().held.entry(digest).or_default() += 1;
         self.pinned.lock().push(digest);
         drop(gate);
-        let path = path_of(self.tenant, &digest);
+        let path = layout::blob_chunk(self.tenant, &digest);
         match self.bucket.size(&path).await {
             Ok(_) => {}
             Err(BucketError::NotFound(_)) => self.claim_room(length)?,

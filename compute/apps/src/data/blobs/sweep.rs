@@ -47,7 +47,8 @@ async fn sweep(shared: &Shared, id: TenantId, interval: Duration) -> Result<()> 
         }
         return Ok(());
     }
-    if shared.server.serves(id).await != Some(true) {
+    // A restore that begins later writes chunks that are too young to go, and a backup reads what a stream lists now.
+    if shared.server.serves(id).await != Some(true) || shared.server.node().is_copying(id) {
         return Ok(());
     }
     let (mut needed, mut read) = (HashSet::new(), HashSet::new());
