@@ -29,10 +29,6 @@ pub enum Grammar {
     Statements = 0,
     /// What follows `SELECT`. Yields a `SelectStmt`.
     Expression = 2,
-    /// `name := expression`, where the name has one, two or three parts. Yields a `PlAssignStmt`.
-    Assignment1 = 3,
-    Assignment2 = 4,
-    Assignment3 = 5,
 }
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {

@@ -195,11 +195,6 @@ impl<'a> Binder<'a> {
         Stored { tree, slots: self.slots.len() as u32 }
     }
 
-    /// Whether a literal was read in a way that depends on the time or on settings.
-    pub fn is_momentary(&self) -> bool {
-        self.momentary
-    }
-
     fn query(&mut self, node: &NodeEnum, unknowns: select::Unknowns) -> Result<Query> {
         match node {
             NodeEnum::SelectStmt(select) => self.select_statement(select, unknowns),
