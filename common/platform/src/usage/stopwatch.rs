@@ -6,6 +6,8 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use crate::runtime::thread_cpu_time;
+
 const SHORT: Duration = Duration::from_micros(250);
 const MOST_UNCHECKED: Duration = Duration::from_millis(5);
 
@@ -24,11 +26,4 @@ pub(super) fn time_running(elapsed: Duration) -> Duration {
     }
     let reading = thread_cpu_time();
     elapsed.min(reading.saturating_sub(LAST_READING.replace(reading) + UNCHECKED.take()))
-}
-
-fn thread_cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a whole `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
