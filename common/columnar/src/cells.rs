@@ -13,7 +13,7 @@ use arrow::datatypes::{
 };
 use tarn_format::{CellKind, FormatError};
 use tarn_types::datetime::DAY;
-use tarn_types::{MAX_VALUE_BYTES, PlainEnv, Type, decode_cell, encode_cell, input, output};
+use tarn_types::{MAX_VALUE_BYTES, PlainEnv, Type, decode_cell, decode_integer, encode_cell, input, output};
 
 use crate::arrow_type;
 
@@ -131,8 +131,8 @@ impl ColumnBuilder {
         }
         match &mut self.0 {
             Builder::Bool(values) => values.append_value(matches!(cell, [0 | 1]).then(|| cell == [1])?),
-            Builder::Int32(values) => return append(values, integer(cell)?.try_into().ok()),
-            Builder::Int64(values) => values.append_value(integer(cell)?),
+            Builder::Int32(values) => return append(values, decode_integer(cell)?.try_into().ok()),
+            Builder::Int64(values) => values.append_value(decode_integer(cell)?),
             Builder::Float32(values) => values.append_value(f32::from_le_bytes(cell.try_into().ok()?)),
             Builder::Float64(values) => values.append_value(f64::from_le_bytes(cell.try_into().ok()?)),
             Builder::Decimal { values, scale, limit } => {
@@ -142,15 +142,15 @@ impl ColumnBuilder {
                 return append(values, wide_integer(coefficient).filter(fits));
             }
             Builder::Date(values) => {
-                let days = match integer(cell)?.try_into().ok()? {
+                let days = match decode_integer(cell)?.try_into().ok()? {
                     infinity @ (i32::MIN | i32::MAX) => Some(infinity),
                     days => days.checked_add(EPOCH_DAYS).filter(|days| *days != i32::MAX),
                 };
                 return append(values, days);
             }
-            Builder::Time(values) => values.append_value(integer(cell)?),
+            Builder::Time(values) => values.append_value(decode_integer(cell)?),
             Builder::Timestamp(values) => {
-                let micros = match integer(cell)? {
+                let micros = match decode_integer(cell)? {
                     infinity @ (i64::MIN | i64::MAX) => Some(infinity),
                     micros => micros.checked_add(EPOCH_US).filter(|micros| *micros != i64::MAX),
                 };
@@ -170,7 +170,7 @@ impl ColumnBuilder {
                 values.append_value(text);
             }
             Builder::Label { values, labels } => {
-                let id = integer(cell)?;
+                let id = decode_integer(cell)?;
                 let Ok(found) = labels.binary_search_by_key(&id, |(id, _)| (*id).into()) else { return Some(false) };
                 values.append_value(&labels[found].1);
             }
@@ -254,12 +254,6 @@ fn put_integer(value: impl Into<i128>, out: &mut Vec<u8>) {
     // A copy of fixed length needs no call.
     out.extend_from_slice(&value.to_le_bytes());
     out.truncate(end);
-}
-
-#[inline]
-pub(crate) fn integer(cell: &[u8]) -> Option<i64> {
-    let (&highest, rest) = cell.split_last().filter(|_| cell.len() <= 8)?;
-    Some(rest.iter().rev().fold(i64::from(highest as i8), |sum, &byte| sum << 8 | i64::from(byte)))
 }
 
 #[inline]

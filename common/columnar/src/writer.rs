@@ -19,9 +19,9 @@ use tarn_format::row::{RowReader, RowWriter};
 use tarn_format::{CellKind, DatabaseId, FormatError, Lsn, TableLayout};
 use tarn_platform::BucketError;
 use tarn_types::datetime::DAY;
+use tarn_types::decode_integer;
 use uuid::Uuid;
 
-use crate::cells::integer;
 use crate::schema::{self, CHECKSUMS_KEY, ROW_ID_NAME, VERSION, VERSION_KEY};
 use crate::{ColumnBuilder, DataFile, FileColumn};
 
@@ -196,7 +196,8 @@ pub fn period_of(layout: &TableLayout, row: &[u8]) -> Option<i64> {
     let column = layout.columns.iter().find(|column| column.id == clustering.column)?;
     let cell = find_cell(&mut RowReader::new(row).ok()?, column.id)?.unwrap_or(column.missing.as_deref())?;
     let unit_us = if column.kind == CellKind::Date { DAY } else { 1 };
-    let period = (i128::from(integer(cell)?) * i128::from(unit_us)).checked_div_euclid(clustering.period_us.into())?;
+    let period =
+        (i128::from(decode_integer(cell)?) * i128::from(unit_us)).checked_div_euclid(clustering.period_us.into())?;
     Some(period.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
 }
 

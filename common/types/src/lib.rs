@@ -79,7 +79,7 @@ pub use registry::{
     Volatility,
 };
 pub use sqlstate::SqlState;
-pub use storage::{decode_cell, encode_cell, encode_key};
+pub use storage::{decode_cell, decode_integer, encode_cell, encode_key};
 pub use typmod::{apply_typmod, format_type, modifier_number, parse_typmod, precision_and_scale};
 pub use value::{Record, Value};
 

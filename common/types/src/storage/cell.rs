@@ -126,7 +126,7 @@ pub fn decode_cell(cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Result<V
 
 fn decode(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Option<Value> {
     Some(match oid {
-        INT2 | INT4 | INT8 | OID | CHAR | XID | CID | XID8 | TID | PG_LSN | MONEY => Value::Int(integer(cell)?),
+        INT2 | INT4 | INT8 | OID | CHAR | XID | CID | XID8 | TID | PG_LSN | MONEY => Value::Int(decode_integer(cell)?),
         TEXT | VARCHAR | BPCHAR | CITEXT | NAME | JSON | JSONPATH | ACLITEM | PG_NODE_TREE | REFCURSOR | UNKNOWN
         | CSTRING | VOID => Value::string(oid, std::str::from_utf8(cell).ok()?),
         BOOL => Value::Bool(*cell.first()? != 0),
@@ -135,11 +135,13 @@ fn decode(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Option<Value>
         NUMERIC => numeric(cell)?.into(),
         BYTEA | MACADDR | MACADDR8 => cell.into(),
         UUID => Value::Uuid(cell.try_into().ok()?),
-        DATE => Value::Date(integer(cell)?.try_into().ok()?),
-        TIME => Value::Time(integer(cell)?),
-        TIMESTAMP | TIMESTAMPTZ => Value::Timestamp(integer(cell)?),
-        TIMETZ => TimeTz { offset_seconds: field(&mut cell)?, micros: integer(cell)? }.into(),
-        INTERVAL => Interval { months: field(&mut cell)?, days: field(&mut cell)?, micros: integer(cell)? }.into(),
+        DATE => Value::Date(decode_integer(cell)?.try_into().ok()?),
+        TIME => Value::Time(decode_integer(cell)?),
+        TIMESTAMP | TIMESTAMPTZ => Value::Timestamp(decode_integer(cell)?),
+        TIMETZ => TimeTz { offset_seconds: field(&mut cell)?, micros: decode_integer(cell)? }.into(),
+        INTERVAL => {
+            Interval { months: field(&mut cell)?, days: field(&mut cell)?, micros: decode_integer(cell)? }.into()
+        }
         INET | CIDR => Inet::new(cell.get(1..)?, cell[0])?.into(),
         BIT | VARBIT => {
             let (&unused, bytes) = cell.split_first()?;
@@ -150,7 +152,7 @@ fn decode(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Option<Value>
         TSQUERY => TsQuery::from_binary(cell)?.into(),
         VECTOR | HALFVEC => crate::vector::decode(cell, oid)?,
         GEOMETRY | GEOGRAPHY => tarn_geometry::Shape::from_ewkb(cell).ok()?.into(),
-        _ if crate::io::is_reg_type(oid) => Value::Int(integer(cell)?),
+        _ if crate::io::is_reg_type(oid) => Value::Int(decode_integer(cell)?),
         _ => return decode_derived(cell, oid, catalog),
     })
 }
@@ -161,7 +163,7 @@ fn decode_derived(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Optio
     Some(match &info.kind {
         TypeKind::Domain { base } => decode(cell, base.oid, catalog)?,
         TypeKind::Enum { labels } => {
-            let id = integer(cell)?;
+            let id = decode_integer(cell)?;
             Value::Enum(labels.iter().find(|label| i64::from(label.oid) == id)?.clone())
         }
         TypeKind::Array | TypeKind::Base => {
@@ -192,8 +194,9 @@ fn decode_derived(mut cell: &[u8], oid: Oid, catalog: &dyn TypeCatalog) -> Optio
     })
 }
 
+/// A cell that holds one integer: little-endian, without the bytes that only repeat the sign.
 #[inline]
-fn integer(cell: &[u8]) -> Option<i64> {
+pub fn decode_integer(cell: &[u8]) -> Option<i64> {
     let (&highest, rest) = cell.split_last().filter(|_| cell.len() <= 8)?;
     Some(rest.iter().rev().fold(i64::from(highest as i8), |sum, &byte| sum << 8 | i64::from(byte)))
 }
@@ -210,7 +213,7 @@ fn numeric(cell: &[u8]) -> Option<Numeric> {
         [scale, ref rest @ ..] if scale < WIDE_SCALE => (scale.into(), rest),
         _ => return None,
     };
-    match integer(coefficient) {
+    match decode_integer(coefficient) {
         Some(small) => Some(Numeric::scaled(small, scale)),
         None => Numeric::from_parts(BigInt::from_signed_bytes_le(coefficient), scale.into()).ok(),
     }

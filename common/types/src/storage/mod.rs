@@ -5,5 +5,5 @@
 mod cell;
 mod key;
 
-pub use cell::{decode_cell, encode_cell};
+pub use cell::{decode_cell, decode_integer, encode_cell};
 pub use key::encode_key;
