@@ -68,6 +68,7 @@ pub use env::{ByteaOutput, DateOrder, DateOutput, DateStyle, Env, Formats, Inter
 pub use error::{Error, ErrorFields, LARGE_VALUE_BYTES, Result, SIZE_GUARD};
 pub use functions::{partition_hash, write_json};
 pub use inet::Inet;
+pub use io::scalar::MAX_NAME_BYTES;
 pub use io::{input, output, output_string, receive, send, utf8};
 pub use json::Json;
 pub use missing::missing_feature;

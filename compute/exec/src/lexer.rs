@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use tarn_types::Result;
-
-use crate::functions::MAX_NAME_BYTES;
+use tarn_types::{MAX_NAME_BYTES, Result};
 
 /// Each token takes about 500 bytes on its way to a plan.
 const MAX_TOKENS: usize = 4_000_000;

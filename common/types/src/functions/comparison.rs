@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{FLOATS, INTEGERS};
-use crate::datetime::{self, SECOND};
+use crate::datetime::{self, DAY, SECOND};
 use crate::registry::Scalar;
 use crate::{Call, Comparison, Registry, Result, Type, Value, format_type, oid};
 
@@ -166,7 +166,6 @@ fn by_instant(call: &Call, args: &[Value]) -> Result<Ordering> {
 /// A value of the result's type that is no later, or with `is_upper` no earlier, than any that [`by_instant`] would
 /// find equal to this one. Around a change of the zone's offset, local times are not in the order of their instants.
 fn bound(call: &Call, value: &Value, is_upper: bool) -> Value {
-    const DAY: i64 = 86_400 * SECOND;
     let (zone, from, to) = (&call.env.formats().time_zone, call.arg_types[0].oid, call.result.oid);
     let micros: i128 = match *value {
         Value::Date(i32::MIN) | Value::Timestamp(i64::MIN) => {

@@ -3,7 +3,8 @@
 use super::{append, trim};
 use crate::{ByteaOutput, Result, Value};
 
-const MAX_NAME_BYTES: usize = 63;
+/// The most bytes in a name.
+pub const MAX_NAME_BYTES: usize = 63;
 
 /// Any unambiguous start of true, false, yes, no, on or off; or 1 or 0.
 pub(crate) fn parse_bool(text: &str) -> Option<bool> {

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use tarn_sql::expr::Call;
+use tarn_types::datetime::{DAY, HOUR, MINUTE, SECOND};
 use tarn_types::{Value, oid};
 
 use super::{Compiler, Vector};
 use crate::form::{Bounds, Form, Unit};
 
-const SECOND: i64 = 1_000_000;
-const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
-const DAY: i64 = 24 * HOUR;
 /// Today's zones differ from UTC by multiples of this.
 const ZONE_STEP: i64 = 15 * MINUTE;
 /// About a thousand years either side of 2000, where nothing here can overflow or leave the range of timestamps.

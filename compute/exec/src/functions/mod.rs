@@ -15,7 +15,7 @@ mod statements;
 
 use std::sync::OnceLock;
 
-pub use names::{MAX_NAME_BYTES, functions_named, object_name, object_oid, parse_type, split_names};
+pub use names::{functions_named, object_name, object_oid, parse_type, split_names};
 pub use sequence::{SequenceValues, next_value, sequence_row};
 use tarn_sql::expr::Call;
 use tarn_types::{Function, Registry, Result, Value};

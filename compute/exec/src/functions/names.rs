@@ -6,13 +6,10 @@ use tarn_sql::builtin::registry;
 use tarn_sql::catalog::{Name, Namespace, PG_CATALOG, TEMP_SCHEMA, find_class, no_such_relation};
 use tarn_sql::deparse;
 use tarn_types::search::{Configuration, Dictionary};
-use tarn_types::{Error, Oid, Result, Type, oid, quote_identifier};
+use tarn_types::{Error, MAX_NAME_BYTES, Oid, Result, Type, oid, quote_identifier};
 
 use crate::context::Context;
 use crate::{access, prepare, system};
-
-/// The most bytes in a name.
-pub const MAX_NAME_BYTES: usize = 63;
 
 /// Splits a list of names as SQL would: folded to lower case unless quoted. `None` if it is malformed.
 pub fn split_names(text: &str, separator: char) -> Option<Vec<String>> {

@@ -2,12 +2,11 @@
 
 use tarn_sql::catalog::*;
 use tarn_sql::deparse;
-use tarn_types::{Type, TypeCatalog, format_type, oid};
+use tarn_types::{MAX_NAME_BYTES, Type, TypeCatalog, format_type, oid};
 
 use super::rows::{Rows, Source, yes_or_no};
 use super::standard::{can_use, can_use_column, is_column_updatable, is_table_or_view, owns, table_row};
 use crate::context::Context;
-use crate::functions::MAX_NAME_BYTES;
 
 pub const SOURCES: &[Source] = &[
     Source::new("columns").relations(|cx, table, rows| columns(cx, table, rows, false)).keys(&["table_name"]),

@@ -2,10 +2,9 @@
 
 use arcstr::ArcStr;
 use tarn_sql::catalog::{Namespace, Relation};
-use tarn_types::Oid;
+use tarn_types::{MAX_NAME_BYTES, Oid};
 
 use super::ddl::Ddl;
-use crate::functions::MAX_NAME_BYTES;
 
 /// `table_columns_label`, made to fit by shortening whichever of the first two is longer.
 fn compose(table: &str, columns: &str, label: &str) -> String {

@@ -6,11 +6,10 @@ use tarn_sql::ast;
 use tarn_sql::catalog::*;
 use tarn_sql::expr::Expr;
 use tarn_sql::walk::Walk;
-use tarn_types::{Array, EnumLabel, Oid, Result, Value};
+use tarn_types::{Array, EnumLabel, MAX_NAME_BYTES, Oid, Result, Value};
 
 use super::ddl::{Ddl, given, name_taken};
 use crate::access;
-use crate::functions::MAX_NAME_BYTES;
 
 fn check_label(label: &str) -> Result<()> {
     if label.len() > MAX_NAME_BYTES {

@@ -3,13 +3,12 @@
 use serde_json::value::RawValue;
 use tarn_exec::Context;
 use tarn_exec::session::{Binding, ResultColumn, Session};
-use tarn_types::{Result, TypeCatalog, bail, format_type, oid};
+use tarn_types::{Array, Result, TypeCatalog, bail, format_type, oid};
 
 use super::format::Column;
 
 /// As in PostgreSQL.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
-const MAX_DIMENSIONS: usize = 6;
 
 pub struct Statement {
     sql: String,
@@ -31,7 +30,7 @@ impl Statement {
         }
         let parameter = |json: &RawValue| {
             let Some(text) = text_of(json)? else { return Ok(None) };
-            Ok(Some(Parameter { text, array: array_of(json, MAX_DIMENSIONS)? }))
+            Ok(Some(Parameter { text, array: array_of(json, Array::MAX_DIMENSIONS)? }))
         };
         Ok(Self { sql, parameters: parameters.iter().map(|json| parameter(json)).collect::<Result<_>>()? })
     }

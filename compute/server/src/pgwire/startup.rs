@@ -4,7 +4,7 @@ use std::future::poll_fn;
 
 use bytes::{BufMut, BytesMut};
 use tarn_exec::session::Login;
-use tarn_types::{Error, Result, bail, err};
+use tarn_types::{Error, MAX_NAME_BYTES, Result, bail, err};
 
 use super::backend::put_string;
 use super::frontend::Fields;
@@ -23,7 +23,6 @@ const VERSION_3_0: u32 = 3 << 16;
 const VERSION_3_2: u32 = 3 << 16 | 2;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const ASK_FOR_PASSWORD: u32 = 3;
-const MAX_NAME_BYTES: usize = 63;
 
 /// `None` if the client came only to cancel a statement, or left without a word.
 pub async fn handshake(wire: &Wire, shared: &Shared, granted: Option<Login>) -> Result<Option<Login>> {
