@@ -12,4 +12,4 @@ pub use error::{ApiError, Problem};
 pub use forward::{Forwarder, answer_forwarded};
 pub use listener::{Pass, Peer, serve};
 pub use reply::{Created, NoContent};
-pub use request::{Body, MAX_NAME_BYTES, Path, Query, authorization, basic_credentials, in_time, read_body};
+pub use request::{Body, MAX_NAME_BYTES, Path, Query, authorization, basic_credentials, in_time, page_size, read_body};

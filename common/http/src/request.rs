@@ -16,6 +16,8 @@ use crate::{ApiError, Describe, Operation};
 
 /// As in SQL.
 pub const MAX_NAME_BYTES: usize = 63;
+const DEFAULT_PAGE_ITEMS: usize = 100;
+const MAX_PAGE_ITEMS: usize = 1000;
 const MAX_NESTING: usize = 64;
 const BODY_TIME: Duration = Duration::from_secs(60);
 
@@ -23,6 +25,12 @@ const BODY_TIME: Duration = Duration::from_secs(60);
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     let (given, credentials) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     given.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+}
+
+/// How many items a page of a list has, given the request's `limit`.
+pub fn page_size(limit: Option<usize>) -> Result<usize, ApiError> {
+    let limit = Some(limit.unwrap_or(DEFAULT_PAGE_ITEMS)).filter(|limit| (1..=MAX_PAGE_ITEMS).contains(limit));
+    limit.ok_or_else(|| ApiError::invalid(format!("limit is from 1 to {MAX_PAGE_ITEMS}")))
 }
 
 /// The user and the password.

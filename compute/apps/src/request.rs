@@ -18,8 +18,6 @@ use crate::sql::{Identity, Sql};
 pub(crate) type Reply<T> = Result<T, ApiError>;
 
 pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
 
 /// A request's credentials, in the database that it names.
 pub(crate) struct Asker {
@@ -47,11 +45,6 @@ pub(crate) fn refusal(error: Error) -> ApiError {
     };
     let refusal = tarn_server::sql_error(error);
     ApiError { status: status.unwrap_or(refusal.status), ..refusal }
-}
-
-pub(crate) fn page_size(limit: Option<usize>) -> Reply<usize> {
-    let limit = Some(limit.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=MAX_PAGE).contains(limit));
-    limit.ok_or_else(|| ApiError::invalid(format!("limit is from 1 to {MAX_PAGE}")))
 }
 
 /// SQL would cut a longer one short.

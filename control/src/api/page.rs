@@ -3,12 +3,9 @@
 use axum::Json;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tarn_http::ApiError;
+use tarn_http::page_size;
 
 use super::Result;
-
-const DEFAULT_ITEMS: usize = 100;
-const MAX_ITEMS: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,8 +26,7 @@ pub(super) struct Page<T> {
 
 impl Paging {
     pub fn limit(&self) -> Result<usize> {
-        let limit = Some(self.limit.unwrap_or(DEFAULT_ITEMS)).filter(|limit| (1..=MAX_ITEMS).contains(limit));
-        limit.ok_or_else(|| ApiError::invalid(format!("limit is from 1 to {MAX_ITEMS}")))
+        page_size(self.limit)
     }
 
     /// The first page of `items`, which come in order from the cursor on.

@@ -8,11 +8,11 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tarn_http::{ApiError, NoContent, Query, read_body};
+use tarn_http::{ApiError, NoContent, Query, page_size, read_body};
 use tarn_types::Result;
 
 use super::buckets::{BucketKind, Entry, Listing, stored_key};
-use crate::request::{Asker, Document, Names, Raw, Reply, page_size};
+use crate::request::{Asker, Document, Names, Raw, Reply};
 use crate::sql::{Sql, parameters};
 
 const MAX_VALUE_BYTES: usize = 1 << 20;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tarn_http::{ApiError, Body, NoContent};
+use tarn_http::{ApiError, Body, NoContent, page_size};
 use tokio::time::{Instant, timeout_at};
 
-use crate::request::{Asker, Document, MAX_BODY_BYTES, Names, Reply, check_name, page_size, refusal};
+use crate::request::{Asker, Document, MAX_BODY_BYTES, Names, Reply, check_name, refusal};
 use crate::sql::{array, parameters};
 
 const DEFAULT_MESSAGES: usize = 10;

@@ -13,14 +13,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tarn_http::{ApiError, NoContent, Query, in_time};
+use tarn_http::{ApiError, NoContent, Query, in_time, page_size};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::chunks::CHUNK_BYTES;
 pub(crate) use self::chunks::Chunks;
 pub(crate) use self::sweep::sweep_forever;
 use super::buckets::{BucketKind, Entry, Listing, stored_key};
-use crate::request::{Asker, Document, Names, Raw, Reply, page_size, refusal};
+use crate::request::{Asker, Document, Names, Raw, Reply, refusal};
 use crate::sql::parameters;
 
 const MAX_BLOB_BYTES: u64 = 64 << 30;

@@ -7,11 +7,11 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use tarn_http::{ApiError, Describe, Operation, Query};
+use tarn_http::{ApiError, Describe, Operation, Query, page_size};
 use tarn_types::{Result, output_string, quote_identifier, quote_literal};
 
 use super::shape::Shape;
-use crate::request::{Asker, Document, Names, Reply, page_size, refusal};
+use crate::request::{Asker, Document, Names, Reply, refusal};
 use crate::sql::{Parameter, Sql};
 
 const MAX_TERMS: usize = 32;
