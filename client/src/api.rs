@@ -2,16 +2,15 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use reqwest::{Body, Client, Method, RequestBuilder, Response, redirect};
+use reqwest::{Body, Client, Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::{Host, Url};
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+use crate::endpoint;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Server")]
@@ -34,8 +33,7 @@ pub struct ApiOptions {
 }
 
 fn http_url(text: &str) -> Result<Url> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.context("it must be an http:// or https:// URL")
+    endpoint::parse(text).context("it must be an http:// or https:// URL")
 }
 
 pub enum Credentials {
@@ -82,14 +80,7 @@ impl Api {
     }
 
     pub fn new(options: ApiOptions, credentials: Credentials) -> Result<Self> {
-        let mut client = Client::builder().connect_timeout(CONNECT_TIME).redirect(redirect::Policy::none());
-        if options.is_local() {
-            client = client.no_proxy();
-        }
-        if options.url.scheme() == "http" {
-            // Loading the system's certificates takes longer than most commands.
-            client = client.tls_certs_only([]);
-        }
+        let client = endpoint::client_builder(&options.url, options.is_local());
         Ok(Self {
             runtime: Builder::new_current_thread().enable_all().build()?,
             client: client.build()?,
@@ -102,13 +93,7 @@ impl Api {
 
     /// The route with these parts after `/v1`.
     pub fn route(&self, parts: &[&str]) -> Result<Url> {
-        // A URL would drop it, and so name something else.
-        if let Some(name) = parts.iter().find(|part| matches!(**part, "" | "." | "..")) {
-            bail!("\"{name}\" is not a name");
-        }
-        let mut url = self.url.clone();
-        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(parts);
-        Ok(url)
+        endpoint::route(&self.url, parts)
     }
 
     pub fn tenant_route(&self, parts: &[&str]) -> Result<Url> {
@@ -173,9 +158,7 @@ impl Api {
     }
 
     pub async fn submit(&self, request: RequestBuilder) -> Result<Response> {
-        let origin = self.url.origin().ascii_serialization();
-        let unanswered = |error| anyhow!("no answer from {origin}: {}", anyhow::Error::new(error).root_cause());
-        let response = request.send().await.map_err(unanswered)?;
+        let response = request.send().await.map_err(|error| endpoint::unanswered(&self.url, error))?;
         let is_accepted = response.status().is_success() || response.status().is_informational();
         if is_accepted { Ok(response) } else { Err(refusal(response).await) }
     }

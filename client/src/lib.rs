@@ -7,6 +7,7 @@ mod apply;
 mod backups;
 mod branches;
 mod databases;
+pub mod endpoint;
 mod keys;
 mod nodes;
 mod output;

@@ -4,11 +4,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::{Client, Method, StatusCode, redirect};
+use reqwest::{Client, Method, StatusCode};
 use serde_json::Value;
+use tarn_client::endpoint;
 use url::{Host, Url};
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
 const REQUEST_TIME: Duration = Duration::from_secs(120);
 
 pub struct Api {
@@ -33,19 +33,12 @@ impl Configured {
 
 impl Api {
     pub fn new(url: &str, token: Option<String>) -> Result<Self> {
-        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = parsed.context("the provider's url must start with http:// or https://")?;
+        let url = endpoint::parse(url).context("the provider's url must start with http:// or https://")?;
         let token = token.context("the provider needs a token\nSet `token`, or the variable TARN_TOKEN.")?;
-        let mut client = Client::builder().connect_timeout(CONNECT_TIME).timeout(REQUEST_TIME);
         let is_loopback =
             |host| matches!(host, Host::Ipv4(ip) if ip.is_loopback()) || host == Host::Domain("localhost");
-        if url.host().is_some_and(is_loopback) {
-            client = client.no_proxy();
-        }
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-        Ok(Self { client: client.redirect(redirect::Policy::none()).build()?, url, token: token.trim().to_owned() })
+        let client = endpoint::client_builder(&url, url.host().is_some_and(is_loopback));
+        Ok(Self { client: client.timeout(REQUEST_TIME).build()?, url, token: token.trim().to_owned() })
     }
 
     /// `route` is the parts of the path after `/v1`.
@@ -66,14 +59,9 @@ impl Api {
     /// The inner error is the server's word that something does not exist. Any other 404, as from a wrong `url`, must
     /// not pass for that, or Terraform would forget the resource.
     async fn send(&self, method: Method, route: &[&str], body: Value) -> Result<Result<Value, String>> {
-        // A URL would drop it, and so name something else.
-        if let Some(name) = route.iter().find(|part| matches!(**part, "" | "." | "..")) {
-            bail!("\"{name}\" is not a name");
-        }
-        let (mut url, origin) = (self.url.clone(), self.url.origin().ascii_serialization());
-        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(route);
+        let (url, origin) = (endpoint::route(&self.url, route)?, self.url.origin().ascii_serialization());
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        let unanswered = |error| anyhow!("no answer from {origin}: {}", anyhow::Error::new(error).root_cause());
+        let unanswered = |error| endpoint::unanswered(&self.url, error);
         let response = self.client.request(method, url).bearer_auth(&self.token).body(body).send().await;
         let response = response.map_err(unanswered)?;
         let status = response.status();
