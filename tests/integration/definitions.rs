@@ -144,3 +144,13 @@ fn the_collation_of_a_computed_column_is_refused_and_not_guessed() {
     }
     assert_eq!(ask(client, "SELECT pg_collation_for(max(word) COLLATE \"C\") FROM words"), "\"C\"");
 }
+
+#[test]
+fn a_function_of_a_missing_feature_is_told_from_a_typo() {
+    let tarn = Tarn::start();
+    let client = &mut tarn.connect();
+    for call in ["pg_export_snapshot()", "pg_switch_wal()", "pg_create_logical_replication_slot('s', 'pgoutput')"] {
+        assert_eq!(ask(client, &format!("SELECT {call}")), "0A000", "{call}");
+    }
+    assert_eq!(ask(client, "SELECT pg_sleeep(0)"), "42883");
+}
