@@ -8,7 +8,7 @@ use clap::Args;
 use reqwest::{Body, Client, Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
-use url::{Host, Url};
+use url::Url;
 
 use crate::endpoint;
 
@@ -51,14 +51,6 @@ pub struct Api {
 }
 
 impl ApiOptions {
-    fn is_local(&self) -> bool {
-        match self.url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        }
-    }
-
     /// An API key is `tarn_TENANT_ID_SECRET`.
     pub fn keys_tenant(&self) -> Option<&str> {
         self.token.as_ref()?.strip_prefix("tarn_")?.rsplitn(3, '_').nth(2)
@@ -67,7 +59,7 @@ impl ApiOptions {
     /// A secret as `tarn start` would find it. One from the data folder never leaves this machine.
     pub fn servers_secret(&self, variable: &str, file: &str) -> Option<String> {
         let data = std::env::var_os("TARN_DATA").map_or(PathBuf::from("tarn-data"), PathBuf::from);
-        let stored = || std::fs::read_to_string(data.join(file)).ok().filter(|_| self.is_local());
+        let stored = || std::fs::read_to_string(data.join(file)).ok().filter(|_| endpoint::is_local(&self.url));
         std::env::var(variable).ok().or_else(|| Some(stored()?.trim().to_owned()))
     }
 }
@@ -80,7 +72,7 @@ impl Api {
     }
 
     pub fn new(options: ApiOptions, credentials: Credentials) -> Result<Self> {
-        let client = endpoint::client_builder(&options.url, options.is_local());
+        let client = endpoint::client_builder(&options.url);
         Ok(Self {
             runtime: Builder::new_current_thread().enable_all().build()?,
             client: client.build()?,

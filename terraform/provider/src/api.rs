@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Client, Method, StatusCode};
 use serde_json::Value;
 use tarn_client::endpoint;
-use url::{Host, Url};
+use url::Url;
 
 const REQUEST_TIME: Duration = Duration::from_secs(120);
 
@@ -35,9 +35,7 @@ impl Api {
     pub fn new(url: &str, token: Option<String>) -> Result<Self> {
         let url = endpoint::parse(url).context("the provider's url must start with http:// or https://")?;
         let token = token.context("the provider needs a token\nSet `token`, or the variable TARN_TOKEN.")?;
-        let is_loopback =
-            |host| matches!(host, Host::Ipv4(ip) if ip.is_loopback()) || host == Host::Domain("localhost");
-        let client = endpoint::client_builder(&url, url.host().is_some_and(is_loopback));
+        let client = endpoint::client_builder(&url);
         Ok(Self { client: client.timeout(REQUEST_TIME).build()?, url, token: token.trim().to_owned() })
     }
 
