@@ -22,7 +22,8 @@ impl Desk {
     }
 
     fn at(tarn: Tarn) -> Self {
-        let variables = vec![("TARN_URL", tarn.url("postgres")), ("AWS_EC2_METADATA_DISABLED", "true".to_owned())];
+        let variables =
+            vec![("TARN_DATABASE_URL", tarn.url("postgres")), ("AWS_EC2_METADATA_DISABLED", "true".to_owned())];
         Self { client: tarn.connect(), tarn, folder: tempfile::tempdir().unwrap(), variables }
     }
 

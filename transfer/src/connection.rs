@@ -29,11 +29,11 @@ pub fn connect(url: Option<&str>) -> Result<Client> {
         let is_refused_password = error.code() == Some(&SqlState::INVALID_PASSWORD);
         let cause = format!("{:#}", explained(error.into()));
         let advice = if is_refused_password || cause.contains("password missing") {
-            "Give the password in PGPASSWORD, or set TARN_URL to the URL that `tarn start` prints"
+            "Give the password in PGPASSWORD, or set TARN_DATABASE_URL to the URL that `tarn start` prints"
         } else if cause.contains("certificate") {
             "Name the certificate to trust in PGSSLROOTCERT, or do without TLS by PGSSLMODE=disable"
         } else {
-            "Name the server with --url or TARN_URL"
+            "Name the server with --url or TARN_DATABASE_URL"
         };
         anyhow!("cannot connect to {host}:{}: {cause}. {advice}", config.get_ports()[0])
     })

@@ -138,7 +138,7 @@ pub(crate) struct Common {
     pub format: Option<Format>,
 
     /// The server, as postgresql://user:password@host:port/database [default: the PG* variables, then 127.0.0.1:5433]
-    #[arg(long, env = "TARN_URL", hide_env_values = true)]
+    #[arg(long, env = "TARN_DATABASE_URL", hide_env_values = true)]
     pub url: Option<String>,
 
     /// Print only warnings and errors.
