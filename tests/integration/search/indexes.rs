@@ -134,7 +134,8 @@ fn both_ways(client: &mut Client, query: &str) -> [String; 2] {
     [WITHOUT_INDEXES, WITH_INDEXES].map(|settings| {
         run(client, settings);
         let answer = ask(client, query);
-        assert!(answer.len() != 5 || answer.contains(['|', '.', ' ']), "{query}: {answer}");
+        let is_sqlstate = answer.len() == 5 && answer.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'Z'));
+        assert!(!is_sqlstate, "{query}: {answer}");
         answer
     })
 }
