@@ -268,6 +268,10 @@ pub struct QueryFlags {
     #[arg(long, env = "TARN_CORES", value_name = "COUNT")]
     pub cores: Option<NonZeroUsize>,
 
+    /// Let the kernel move those threads between processors, for a machine that other busy servers share.
+    #[arg(long, env = "TARN_UNBOUND_CORES", value_parser = clap::builder::BoolishValueParser::new())]
+    pub unbound_cores: bool,
+
     #[command(flatten)]
     pub limits: NodeLimits,
 

@@ -70,6 +70,7 @@ fn plan(flags: &UpFlags, data: &DataFolder) -> Result<Vec<Process>> {
                 command.args(["--wal-replicas", &flags.wal.min(3).to_string()])
             }
             "compute" => {
+                command.arg("--unbound-cores");
                 command.args(["--control", &controls, "--pg-addr", &after(flags.pg_addr, number)?.to_string()])
             }
             _ => command.args(["--control", &controls]),

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::LocalBoxFuture;
+use tarn_platform::affinity;
 use tarn_platform::{Bucket, layout};
 use tarn_server::max_http_connections;
 use tokio::runtime::{Builder, Handle};
@@ -46,7 +47,8 @@ pub fn run(flags: &ProcessFlags, start: impl AsyncFnOnce(&Process<'_>) -> Result
     let listener = listen("--http-addr", &flags.http_addr)?;
     let process = Process { flags, data, status: Arc::default(), http_address: listener.local_addr()? };
     // Bucket requests, HTTP and the services' background work. Queries, raft and folds have threads of their own.
-    let runtime = Builder::new_multi_thread().thread_name("tarn-io").enable_all().build()?;
+    let runtime =
+        Builder::new_multi_thread().thread_name("tarn-io").on_thread_start(affinity::unbind).enable_all().build()?;
     let outcome = runtime.block_on(process.serve(listener, start));
     runtime.shutdown_background();
     // Threads may still be writing, so only the end of the process may unlock the folder.

@@ -112,6 +112,7 @@ pub fn start_server(process: &Process<'_>, flags: &QueryFlags, parts: Parts) -> 
         clock: Clock::system(),
         listener,
         cores,
+        binds_cores: !flags.unbound_cores,
         tls: process.flags.tls_files(),
         row_cache_bytes: (flags.memory_cache.as_u64() - block_cache_bytes(flags)) as usize,
         quota: flags.limits.quota(flags.memory_cache.as_u64().saturating_add(flags.column_cache.as_u64())),

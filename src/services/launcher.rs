@@ -49,7 +49,10 @@ fn local(flags: &ControlFlags, member: &Member, registry: &Registry) -> Result<L
     let (program, controls) = (std::env::current_exe()?, registry.controls());
     let command = move || {
         let mut command = Command::new(&program);
-        command.arg("compute").envs(variables.clone()).env("TARN_CONTROL", controls.borrow().join(","));
+        command
+            .args(["compute", "--unbound-cores"])
+            .envs(variables.clone())
+            .env("TARN_CONTROL", controls.borrow().join(","));
         command.env_remove("TARN_ADVERTISE").env_remove(ADMIN_TOKEN.variable).env_remove(ADMIN_PASSWORD.variable);
         command
     };

@@ -199,9 +199,13 @@ impl Tarn {
         self.process.as_ref().map(Process::output).unwrap_or_default()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().child.id()
+    }
+
     /// What all its threads have used, as the kernel has counted it.
     pub fn cpu_seconds(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/stat", self.process.as_ref().unwrap().child.id())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         let ticks = status.rsplit(')').next().unwrap().split(' ').skip(12).take(2);
         ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
     }

@@ -1,5 +1,6 @@
 //! The bucket client and cache, the clock, and the messages between services.
 
+pub mod affinity;
 pub mod base;
 mod bucket;
 mod clock;

@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
+use crate::affinity;
+
 /// How far a thread gives way to the others.
 #[derive(Clone, Copy, Debug)]
 pub enum Priority {
@@ -26,7 +28,8 @@ pub struct ServiceThread {
 
 impl ServiceThread {
     pub fn spawn(name: &str, priority: Priority) -> io::Result<Self> {
-        let runtime = Builder::new_current_thread().thread_name(name).enable_all().build()?;
+        let runtime =
+            Builder::new_current_thread().thread_name(name).on_thread_start(affinity::unbind).enable_all().build()?;
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
@@ -49,24 +52,26 @@ pub fn thread_cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Applies to the calling thread.
+/// Applies to the calling thread, which may from now on run on any of the process's processors.
+///
+/// The scheduler lets a waking thread interrupt one that asked for longer slices. Niceness alone does not do that: behind
+/// a busy thread with the usual slices, each of the kernel's steps of a sync would wait for the next tick.
 #[cfg(target_os = "linux")]
 pub fn set_priority(priority: Priority) {
-    /// The scheduler lets a thread that asks for short slices interrupt those with longer ones.
-    const PROMPT_SLICE_NS: u64 = 100_000;
-    let niceness = match priority {
-        Priority::Prompt | Priority::Normal => 0,
-        Priority::Low => 5,
-        Priority::Lowest => 12,
+    let (niceness, slice_us) = match priority {
+        Priority::Prompt => (0, Some(100)),
+        Priority::Normal => (0, None),
+        Priority::Low => (5, Some(4000)),
+        Priority::Lowest => (12, Some(4000)),
     };
+    affinity::unbind();
     // SAFETY: the attributes are plain numbers, for which zero is valid, and the pointer is to them. If a call fails,
     // the thread keeps its priority.
     unsafe {
         let sched_nice = libc::nice(niceness);
-        if matches!(priority, Priority::Prompt) && libc::sched_getscheduler(0) == libc::SCHED_OTHER {
-            let size = size_of::<libc::sched_attr>() as u32;
-            let attributes =
-                libc::sched_attr { size, sched_nice, sched_runtime: PROMPT_SLICE_NS, ..std::mem::zeroed() };
+        if let Some(slice_us) = slice_us.filter(|_| libc::sched_getscheduler(0) == libc::SCHED_OTHER) {
+            let (size, sched_runtime) = (size_of::<libc::sched_attr>() as u32, slice_us * 1000);
+            let attributes = libc::sched_attr { size, sched_nice, sched_runtime, ..std::mem::zeroed() };
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }

@@ -1,6 +1,6 @@
 //! Runs the parser, which measures its thread's stack, cannot be interrupted, and builds a tree far larger than its text.
 
-use tarn_platform::fiber;
+use tarn_platform::{affinity, fiber};
 use tarn_sql::parser::{self, Grammar, Statement};
 use tarn_types::Result;
 use tokio::sync::{Semaphore, oneshot};
@@ -27,6 +27,7 @@ pub fn parse_as(sql: &str, grammar: Grammar) -> Result<Vec<Statement>> {
     let (sql, (sender, parsed)) = (sql.to_owned(), oneshot::channel());
     let thread = std::thread::Builder::new().name("tarn-parse".to_owned()).stack_size(THREAD_STACK_BYTES);
     let started = thread.spawn(move || {
+        affinity::unbind();
         sender.send(lexer::check_token_count(&sql).and_then(|()| parser::parse_as(&sql, grammar))).ok();
         drop(turn);
     });

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
+use tarn_platform::affinity;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
@@ -38,20 +39,23 @@ pub(crate) struct Cores {
 }
 
 impl Cores {
-    pub fn start(shared: &Arc<Shared>) -> io::Result<Self> {
+    pub fn start(shared: &Arc<Shared>, binds: bool) -> io::Result<Self> {
+        let count = shared.metrics.cores.len();
         let start_core = |core| {
             let ((queue, assignments), shared) = (mpsc::unbounded_channel(), shared.clone());
             let thread = std::thread::Builder::new().name(format!("tarn-core-{core}")).stack_size(THREAD_STACK_BYTES);
             thread.spawn(move || {
-                let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+                if binds {
+                    affinity::bind(core, count);
+                }
+                let mut builder = Builder::new_current_thread();
+                let runtime =
+                    builder.on_thread_start(affinity::unbind).enable_all().build_local(LocalOptions::default());
                 runtime.expect("a core's runtime can be built at start-up").block_on(serve(assignments, shared, core));
             })?;
             Ok(queue)
         };
-        Ok(Self {
-            queues: (0..shared.metrics.cores.len()).map(start_core).collect::<io::Result<_>>()?,
-            shared: shared.clone(),
-        })
+        Ok(Self { queues: (0..count).map(start_core).collect::<io::Result<_>>()?, shared: shared.clone() })
     }
 
     /// Hands the connection to the core that has the fewest.

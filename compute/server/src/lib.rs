@@ -56,6 +56,8 @@ pub struct Config {
     pub clock: Clock,
     pub listener: std::net::TcpListener,
     pub cores: usize,
+    /// Whether each may keep to one processor.
+    pub binds_cores: bool,
     /// Without it, clients are told that TLS is not available.
     pub tls: Option<TlsFiles>,
     pub row_cache_bytes: usize,
@@ -95,7 +97,7 @@ pub fn start(config: Config) -> io::Result<Server> {
         overdue: CancellationToken::new(),
     });
     config.listener.set_nonblocking(true)?;
-    let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared)?);
+    let (listener, cores) = (TcpListener::from_std(config.listener)?, Cores::start(&shared, config.binds_cores)?);
     let max_connections = admission::max_connections()?;
     shared.connections.spawn(admission::accept(listener, task_queue, cores, shared.clone(), max_connections));
     tokio::spawn(shared.node.clone().suspend_idle_databases(config.suspend_after));

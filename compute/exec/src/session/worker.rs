@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tarn_format::TenantId;
+use tarn_platform::affinity;
 use tarn_platform::fiber::{self, Interrupt};
 use tarn_sql::catalog::{BOOTSTRAP_ROLE, Catalog};
 use tarn_txn::Notification;
@@ -126,7 +127,10 @@ impl Place {
     /// Returns whether the thread has started.
     pub fn spawn(self, name: &str, work: fn(&Place, &Handle)) -> bool {
         let (thread, runtime) = (std::thread::Builder::new().name(name.to_owned()), Handle::current());
-        let outcome = thread.stack_size(THREAD_STACK_BYTES).spawn(move || work(&self, &runtime));
+        let outcome = thread.stack_size(THREAD_STACK_BYTES).spawn(move || {
+            affinity::unbind();
+            work(&self, &runtime);
+        });
         outcome.inspect_err(|error| tracing::warn!(%error, name, "a background thread did not start")).is_ok()
     }
 
