@@ -5,13 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{AbortHandle, JoinHandle};
+use tokio::task::AbortHandle;
 
 use crate::server::{CALLS, MAX_OPENING_BYTES};
 use crate::{Credentials, Method, Network, RpcError, Stream, Tunnel, frame};
@@ -32,15 +33,11 @@ pub struct Dialer {
 pub struct Client {
     dialer: Dialer,
     address: String,
-    line: tokio::sync::Mutex<Connecting>,
+    /// The latest attempt to connect, which all who call meanwhile share.
+    line: Mutex<Option<Connecting>>,
 }
 
-#[derive(Default)]
-struct Connecting {
-    current: Option<Arc<Line>>,
-    /// It outlasts a caller who gives up, or one with less patience than a handshake takes would never get through.
-    opening: Option<JoinHandle<Result<Stream, RpcError>>>,
-}
+type Connecting = Shared<BoxFuture<'static, Result<Arc<Line>, RpcError>>>;
 
 struct Line {
     requests: mpsc::Sender<Vec<u8>>,
@@ -134,23 +131,21 @@ impl Client {
         outcome.map_err(|refusal| self.unreachable(refusal))
     }
 
-    async fn line(&self) -> Result<Arc<Line>, RpcError> {
-        let Connecting { current, opening } = &mut *self.line.lock().await;
-        if let Some(line) = current.as_ref().filter(|line| line.calls.lock().end.is_none()) {
-            return Ok(line.clone());
-        }
-        let (dialer, address) = (self.dialer.clone(), self.address.clone());
-        let open = || self.dialer.runtime.spawn(async move { dialer.tunnel(&address, CALLS, &()).await });
-        let opened = opening.get_or_insert_with(open).await;
-        *opening = None;
-        let (from, to) = tokio::io::split(opened.map_err(|cause| self.unreachable(cause))??);
-        let ((requests, unsent), calls) = (mpsc::channel(MAX_UNSENT), Arc::<Mutex<Calls>>::default());
-        let shared = calls.clone();
-        let task = self.dialer.runtime.spawn(async move {
-            let ending = tokio::try_join!(frame::write_all(to, unsent), take_replies(from, &shared));
-            shared.lock().finish(ending.err().map(|cause| cause.to_string()).unwrap_or_default());
-        });
-        Ok(current.insert(Arc::new(Line { requests, calls, task: task.abort_handle() })).clone())
+    fn line(&self) -> Connecting {
+        let is_over =
+            |outcome: &Result<Arc<Line>, _>| !outcome.as_ref().is_ok_and(|line| line.calls.lock().end.is_none());
+        let mut latest = self.line.lock();
+        latest.take_if(|attempt| attempt.peek().is_some_and(is_over));
+        latest.get_or_insert_with(|| self.connect()).clone()
+    }
+
+    /// The attempt outlasts a caller who gives up, or one with less patience than a handshake takes would never get through.
+    fn connect(&self) -> Connecting {
+        let (dialer, address, stopped) =
+            (self.dialer.clone(), self.address.clone(), self.unreachable("the process is stopping"));
+        let opening =
+            self.dialer.runtime.spawn(async move { dialer.tunnel(&address, CALLS, &()).await.map(Line::over) });
+        opening.map(|opened| opened.unwrap_or(Err(stopped))).boxed().shared()
     }
 
     fn unreachable(&self, cause: impl ToString) -> RpcError {
@@ -159,6 +154,19 @@ impl Client {
 
     fn lost(&self, cause: impl ToString) -> RpcError {
         RpcError::Lost { address: self.address.clone(), cause: cause.to_string() }
+    }
+}
+
+impl Line {
+    fn over(stream: Stream) -> Arc<Self> {
+        let (from, to) = tokio::io::split(stream);
+        let ((requests, unsent), calls) = (mpsc::channel(MAX_UNSENT), Arc::<Mutex<Calls>>::default());
+        let shared = calls.clone();
+        let task = tokio::spawn(async move {
+            let ending = tokio::try_join!(frame::write_all(to, unsent), take_replies(from, &shared));
+            shared.lock().finish(ending.err().map(|cause| cause.to_string()).unwrap_or_default());
+        });
+        Arc::new(Self { requests, calls, task: task.abort_handle() })
     }
 }
 

@@ -68,6 +68,18 @@ async fn a_call_that_times_out_has_an_unknown_outcome_and_the_next_one_works() {
 }
 
 #[tokio::test]
+async fn callers_share_an_attempt_to_connect_and_later_ones_try_again() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = dialer(plain(SECRET)).client(&listener.local_addr().unwrap().to_string());
+    for _ in 0..2 {
+        // Only one connection is ended. Any other would fail differently, by waiting for an answer.
+        let calls = futures::future::join_all((0..3).map(|_| client.call(WAIT, &())));
+        let (outcomes, ()) = tokio::join!(calls, async { drop(listener.accept().await) });
+        assert!(outcomes.iter().all(|outcome| outcome.is_err() && *outcome == outcomes[0]), "{outcomes:?}");
+    }
+}
+
+#[tokio::test]
 async fn another_secret_and_another_version_are_named() {
     let address = serve(plain(SECRET)).await;
     let stranger = dialer(plain("some other long secret")).client(&address);
