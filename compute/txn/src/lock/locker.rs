@@ -14,7 +14,8 @@ const MAX_WEAK_LOCKS: usize = 64;
 /// From the budget on, a transaction takes the whole table if that is free. At this multiple it waits for it.
 const BUDGETS_BEFORE_WAITING: usize = 8;
 const KEYS_BETWEEN_ESCALATIONS: usize = 1024;
-const MAX_ADVISORY_LOCKS: usize = 1 << 20;
+/// Advisory locks cannot escalate, so they are refused at this multiple.
+const BUDGETS_OF_ADVISORY_LOCKS: usize = 20;
 const RETAINED_ENTRIES: usize = 256;
 
 pub(crate) struct Locker {
@@ -31,6 +32,8 @@ pub(crate) struct Locker {
     objects: HashMap<u32, Object>,
     /// The session's advisory locks, with how often each was taken.
     advisory: HashMap<(AdvisoryKey, LockMode), u64>,
+    /// How many of the transaction's locks are advisory.
+    advisory_held: usize,
 }
 
 #[derive(Default)]
@@ -43,7 +46,7 @@ impl Locker {
     pub fn new(table: Arc<LockTable>, pid: u32, key_budget: usize) -> Self {
         let weak = table.register(pid);
         let (held, given, follows, objects, advisory) = Default::default();
-        Self { table, pid, key_budget, weak, held, given, follows, objects, advisory }
+        Self { table, pid, key_budget, weak, held, given, follows, objects, advisory, advisory_held: 0 }
     }
 
     pub fn lock_object(&mut self, oid: u32, mode: LockMode, wait: Wait) -> Result<bool> {
@@ -93,7 +96,7 @@ impl Locker {
     }
 
     pub fn lock_advisory(&mut self, key: AdvisoryKey, mode: LockMode, scope: LockScope, wait: Wait) -> Result<bool> {
-        if self.advisory.len() + self.held.len() >= MAX_ADVISORY_LOCKS + BUDGETS_BEFORE_WAITING * self.key_budget {
+        if self.advisory.len() + self.advisory_held >= BUDGETS_OF_ADVISORY_LOCKS * self.key_budget {
             return Err(Error::LimitExceeded("too many advisory locks"));
         }
         let target = LockTarget::Advisory(key);
@@ -131,6 +134,7 @@ impl Locker {
         let acquired = self.table.acquire(&target, self.request(mode, LockScope::Transaction), wait)?;
         if let Acquired::Newly(after) = acquired {
             self.follows = self.follows.max(after);
+            self.advisory_held += usize::from(matches!(target, LockTarget::Advisory(_)));
             self.held.push((target, mode));
         }
         Ok(acquired != Acquired::Busy)
@@ -158,8 +162,9 @@ impl Locker {
         }
         if self.held.len() > mark {
             let mut weak = self.weak.lock();
-            let objects = &mut self.objects;
+            let (objects, advisory_held) = (&mut self.objects, &mut self.advisory_held);
             let bypassed = self.held.extract_if(mark.., |(target, mode)| {
+                *advisory_held -= usize::from(matches!(target, LockTarget::Advisory(_)));
                 let LockTarget::Object(oid) = *target else { return false };
                 objects.entry(oid).or_default().modes &= !mode.bit(LockScope::Transaction);
                 weak.iter().position(|held| *held == (oid, *mode)).map(|position| weak.swap_remove(position)).is_some()

@@ -134,6 +134,19 @@ fn session_advisory_locks_nest_and_outlive_transactions() {
 }
 
 #[test]
+fn only_the_advisory_locks_that_are_held_count_toward_their_limit() {
+    let node = Node::new(Limits { key_locks: 1, ..Limits::default() });
+    let database = node.open();
+    let (row, holder) = (table_with_rows(&database, 0), session(&database, 1));
+    (0..100).for_each(|number| holder.lock_key(None, &row(number)).unwrap());
+    let take = |key| holder.lock_advisory(AdvisoryKey::Single(key), Exclusive, LockScope::Transaction, Wait::Never);
+    let savepoint = holder.savepoint().unwrap();
+    assert_eq!((0..100).take_while(|key| take(*key).is_ok()).count(), 20);
+    holder.rollback_to(savepoint);
+    assert!(take(100).unwrap());
+}
+
+#[test]
 fn a_waiter_reads_a_queued_commit_and_shares_its_fate() {
     for is_lost in [false, true] {
         let node = Node::new(Limits::default());
