@@ -149,7 +149,8 @@ fn the_collation_of_a_computed_column_is_refused_and_not_guessed() {
 fn a_function_of_a_missing_feature_is_told_from_a_typo() {
     let tarn = Tarn::start();
     let client = &mut tarn.connect();
-    for call in ["pg_export_snapshot()", "pg_switch_wal()", "pg_create_logical_replication_slot('s', 'pgoutput')"] {
+    let calls = ["pg_export_snapshot()", "pg_switch_wal()", "pg_create_logical_replication_slot('s', 'pgoutput')"];
+    for call in calls.into_iter().chain(["to_ascii('a')", "pg_restore_relation_stats('relname', 't')"]) {
         assert_eq!(ask(client, &format!("SELECT {call}")), "0A000", "{call}");
     }
     assert_eq!(ask(client, "SELECT pg_sleeep(0)"), "42883");
