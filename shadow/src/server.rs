@@ -9,7 +9,7 @@ use postgres::Config;
 use postgres::config::{Host, SslMode};
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
-use tarn_transfer::connection::{configure, tls};
+use tarn_connect::{configure, tls};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;

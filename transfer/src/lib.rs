@@ -4,7 +4,7 @@
 //! either finish or change nothing.
 
 mod calendar;
-pub mod connection;
+mod connection;
 mod copy_text;
 mod export;
 mod family;

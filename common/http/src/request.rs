@@ -50,9 +50,22 @@ impl<T: DeserializeOwned, S: Sync, const MAX_BYTES: usize> FromRequest<S> for Bo
         if nesting(&bytes) > MAX_NESTING {
             return Err(ApiError::invalid(format!("the body is nested more than {MAX_NESTING} levels deep")));
         }
-        let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
+        let parsed = parse(if bytes.is_empty() { b"{}" } else { &bytes });
         parsed.map(Self).map_err(|cause| ApiError::invalid(format!("the body is not valid: {cause}")))
     }
+}
+
+/// A wrong value is named by its path, which also holds in a file that a client made the body from.
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner() {
+        cause if cause.is_data() => {
+            let position = format!(" at line {} column {}", cause.line(), cause.column());
+            error.to_string().trim_end_matches(&position).to_owned()
+        }
+        cause => cause.to_string(),
+    })?;
+    json.end().map(|()| parsed).map_err(|cause| cause.to_string())
 }
 
 pub async fn read_body(body: axum::body::Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {

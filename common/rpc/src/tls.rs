@@ -21,18 +21,13 @@ pub struct Tls {
 impl Tls {
     /// All three are PEM files. A peer's certificate must come from `authority` and name the host it is reached at.
     pub fn load(certificate: &Path, key: &Path, authority: &Path) -> io::Result<Self> {
-        let (provider, mut roots) = (Arc::new(crypto::aws_lc_rs::default_provider()), RootCertStore::empty());
+        let mut roots = RootCertStore::empty();
         for root in read_certificates(authority)? {
             roots.add(root).map_err(|cause| unusable(authority, cause))?;
         }
-        let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+        let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let client = client.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
-
-        let chain = read_certificates(certificate)?;
-        let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, cause))?;
-        let server = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let server = server.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-        let server = server.map_err(|cause| unusable(certificate, cause))?;
+        let (server, _) = server_config(certificate, key)?;
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 
@@ -51,6 +46,19 @@ impl Connection for TlsStream<Stream> {
     fn descriptor(&self) -> Option<RawFd> {
         self.get_ref().0.descriptor()
     }
+}
+
+/// For any listener that shows this certificate chain. Also returns the first of the chain, which is the server's own.
+pub fn server_config(certificate: &Path, key: &Path) -> io::Result<(ServerConfig, CertificateDer<'static>)> {
+    let chain = read_certificates(certificate)?;
+    let (own, key) = (chain[0].clone(), PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, cause))?);
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    Ok((config.map_err(|cause| unusable(certificate, cause))?, own))
+}
+
+fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::aws_lc_rs::default_provider())
 }
 
 fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {

@@ -73,7 +73,7 @@ pub use io::{input, output, output_string, receive, send, utf8};
 pub use json::Json;
 pub use missing::missing_feature;
 pub use numeric::Numeric;
-pub use quote::{quote_identifier, quote_literal};
+pub use quote::{push_array_element, quote_identifier, quote_literal};
 pub use range::{Bound, MULTIRANGES, Range, range_of_multirange};
 pub use registry::{
     Accumulator, Body, Call, Cast, CastContext, Comparison, Function, FunctionKind, Registry, Rows, SortedInput,

@@ -18,6 +18,11 @@ pub fn quote_literal(text: &str) -> String {
     format!("{prefix}'{}'", text.replace('\'', "''").replace('\\', "\\\\"))
 }
 
+/// Appends an element of an array's text, always between quotes.
+pub fn push_array_element(text: &str, out: &mut String) {
+    out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
+}
+
 /// The keywords that cannot be used as a name everywhere.
 const KEYWORDS: &str = "\
     all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both case \

@@ -13,7 +13,7 @@ use tarn_platform::memory::Reservation;
 use tarn_server::{Caller, Statement};
 use tarn_sql::catalog::Relation;
 use tarn_txn::Notification;
-use tarn_types::{Env, Error, Oid, Result, Value, quote_identifier, write_json};
+use tarn_types::{Env, Error, Oid, Result, Value, push_array_element, quote_identifier, write_json};
 
 use crate::Shared;
 
@@ -265,9 +265,12 @@ pub(crate) fn object<'a>(env: &dyn Env, fields: impl Iterator<Item = (&'a Result
 
 /// An SQL array of texts.
 pub(crate) fn array(items: impl IntoIterator<Item: AsRef<str>>) -> String {
-    let quoted =
-        items.into_iter().map(|item| format!("\"{}\"", item.as_ref().replace('\\', "\\\\").replace('"', "\\\"")));
-    format!("{{{}}}", quoted.collect::<Vec<_>>().join(","))
+    let mut text = String::from("{");
+    for item in items {
+        text.push_str(if text.len() > 1 { "," } else { "" });
+        push_array_element(item.as_ref(), &mut text);
+    }
+    text + "}"
 }
 
 #[derive(Default)]

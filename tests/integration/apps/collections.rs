@@ -82,10 +82,11 @@ fn a_declaration_converts_both_ways_and_drops_nothing_unasked() {
         ("", "no [collections]"),
         ("[collections]", "dropped"),
         ("[collections.a]\nmod = 1", "`mod`"),
+        ("[collections.a]\nmode = \"loose\"", "collections.a.mode: unknown variant `loose`"),
         ("[a", "line 1"),
     ] {
         let (is_done, printed) = apply(text, "apply");
-        assert!(!is_done && printed.contains(cause), "{printed}");
+        assert!(!is_done && printed.contains(cause) && !printed.contains("line 1 column"), "{printed}");
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::Offset;
 use serde_json::value::RawValue;
+use tarn_types::push_array_element;
 
 use super::source::{Kind, Place, Row};
 use super::{date, number};
@@ -176,14 +177,13 @@ fn write_array(json: &str, element: &Family, depth: usize, out: &mut String) -> 
     out.push('{');
     for (at, text) in elements.iter().map(|raw| raw.get()).enumerate() {
         out.push_str(if at > 0 { "," } else { "" });
-        let mut quote = |text: &str| out.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
         match text.as_bytes()[0] {
             b'n' => out.push_str("NULL"),
-            _ if *element == Family::Json => quote(text),
+            _ if *element == Family::Json => push_array_element(text, out),
             b'[' if depth == MAX_DIMENSIONS => return Err(FAULT),
             b'[' => write_array(text, element, depth + 1, out)?,
-            b'"' => quote(&serde_json::from_str::<String>(text).map_err(|_| FAULT)?),
-            _ => quote(text),
+            b'"' => push_array_element(&serde_json::from_str::<String>(text).map_err(|_| FAULT)?, out),
+            _ => push_array_element(text, out),
         }
     }
     out.push('}');

@@ -189,7 +189,6 @@ fn write_element(value: &Value, oid: Oid, env: &dyn Env, out: &mut String) {
     output(value, oid, env, out);
     let text = &out[start..];
     if text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(|c| "{},\"\\".contains(c) || is_space(c)) {
-        let escaped = out.split_off(start).replace('\\', "\\\\").replace('"', "\\\"");
-        out.extend(["\"", &escaped, "\""]);
+        crate::quote::push_array_element(&out.split_off(start), out);
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 use tarn_exec::Context;
 use tarn_exec::session::{Binding, ResultColumn, Session};
-use tarn_types::{Array, Result, TypeCatalog, bail, format_type, oid};
+use tarn_types::{Array, Result, TypeCatalog, bail, format_type, oid, push_array_element};
 
 use super::format::Column;
 
@@ -101,7 +101,7 @@ fn array_of(json: &RawValue, dimensions_left: usize) -> Result<Option<String>> {
         if let Some(inner) = array_of(element, dimensions_left - 1)? {
             literal.push_str(&inner);
         } else if let Some(text) = text_of(element)? {
-            literal.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
+            push_array_element(&text, &mut literal);
         } else {
             literal.push_str("NULL");
         }

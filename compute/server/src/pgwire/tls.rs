@@ -1,14 +1,10 @@
 //! The server's certificate.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use aws_lc_rs::digest;
-use rustls_pki_types::pem::PemObject;
-use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::TlsFiles;
 
@@ -22,16 +18,8 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub fn load(files: &TlsFiles) -> io::Result<Self> {
-        let chain = CertificateDer::pem_file_iter(&files.certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let chain = chain.map_err(|cause| unusable(&files.certificate, cause))?;
-        let key = PrivateKeyDer::from_pem_file(&files.key).map_err(|cause| unusable(&files.key, cause))?;
-        let channel_binding =
-            chain.first().and_then(|leaf| Some(digest::digest(signature_hash(leaf)?, leaf).as_ref().to_vec()));
-        let builder = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
-        let config = builder
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-        let mut config = config.map_err(|cause| unusable(&files.certificate, cause))?;
+        let (mut config, own) = tarn_rpc::server_config(&files.certificate, &files.key)?;
+        let channel_binding = signature_hash(&own).map(|hash| digest::digest(hash, &own).as_ref().to_vec());
         config.alpn_protocols = vec![APPLICATION_PROTOCOL.to_vec()];
         Ok(Self { acceptor: Arc::new(config).into(), channel_binding })
     }
@@ -40,14 +28,10 @@ impl Tls {
 impl TlsFiles {
     /// The same certificate, for the HTTP port.
     pub fn http_acceptor(&self) -> io::Result<TlsAcceptor> {
-        let mut config = ServerConfig::clone(Tls::load(self)?.acceptor.config());
+        let (mut config, _) = tarn_rpc::server_config(&self.certificate, &self.key)?;
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
-}
-
-fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!("cannot use {} for TLS: {cause}", path.display()))
 }
 
 /// A certificate is a sequence of its contents, its signature's algorithm and the signature.
