@@ -160,12 +160,15 @@ impl Flow {
     }
 
     /// This node's rows with the same leading `keys` columns in the same partition.
+    ///
+    /// One task deals them out, because in DataFusion 55 two that spill at once can leave the reader waiting for ever on
+    /// the wrong file (apache/datafusion#24883). What comes before and after it still runs in parallel.
     pub fn hashed(&self, keys: usize, partitions: usize) -> Result<Self> {
         if keys == 0 || partitions == 1 {
             return Ok(self.merged());
         }
         let partitioning = Partitioning::Hash((0..keys).map(|position| self.reference(position)).collect(), partitions);
-        Ok(self.through(RepartitionExec::try_new(self.plan.clone(), partitioning).map_err(from_engine)?))
+        Ok(self.through(RepartitionExec::try_new(self.merged().plan, partitioning).map_err(from_engine)?))
     }
 }
 
@@ -197,5 +200,41 @@ impl PartitionStream for Partition {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let batches = (self.open)(self.number, self.schema.clone()).map_err(to_engine);
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use arrow::array::Float64Array;
+
+    use super::*;
+    use crate::context::Terms;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+    async fn partitions_that_spill_at_once_are_hashed_to_the_end() {
+        const ROWS: usize = 512;
+        for _ in 0..50 {
+            let terms = Terms {
+                catalog: Default::default(),
+                formats: Arc::default(),
+                transaction_timestamp: 0,
+                threads: 4,
+                memory_bytes: 1,
+                temp_dir: std::env::temp_dir(),
+                is_cancelled: Arc::default(),
+            };
+            let open = |_, schema| {
+                let keys = Float64Array::from_iter_values((0..ROWS).map(|key| key as f64));
+                stream::iter(vec![batch(&schema, vec![Arc::new(keys)], ROWS); 8]).boxed()
+            };
+            let (context, columns) =
+                (Context::new(&terms, None).unwrap(), vec![(UNNAMED, Form::Float { is_single: false })]);
+            let hashed = Flow::source(&context, columns, 4, open).unwrap().hashed(1, 2).unwrap().merged();
+            let counting = hashed.open(0).try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
+            let rows = tokio::time::timeout(Duration::from_secs(30), counting).await.expect("it hangs");
+            assert_eq!(rows.unwrap(), 4 * 8 * ROWS);
+        }
     }
 }
