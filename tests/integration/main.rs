@@ -21,6 +21,8 @@ mod management;
 mod monitoring;
 mod mutations;
 mod outages;
+#[cfg(target_os = "linux")]
+mod processors;
 mod programs;
 mod protocol;
 mod quotas;

@@ -1,13 +1,11 @@
 //! What `tarn start` prints and serves, and how it names each mistake.
 
-use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use postgres::{Client, NoTls};
 
-use crate::harness::{Ledger, Minio, PASSWORD, Tarn};
-use crate::web::Web;
+use crate::harness::{Ledger, Minio, Tarn};
 
 #[track_caller]
 fn assert_refused(mut tarn: Tarn, expected: &[&str]) {
@@ -87,26 +85,4 @@ fn a_damaged_log_is_reported() {
     bytes[4096 + 25] ^= 1;
     fs::write(&file, bytes).unwrap();
     assert_refused(tarn, &["the log is damaged", "at byte 4096"]);
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn each_core_keeps_to_its_own_processor_and_no_other_thread_does() {
-    let field = |status: &str, name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned();
-    let all = field(&fs::read_to_string("/proc/self/status").unwrap(), "Cpus_allowed:");
-    let count: u32 = all.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum();
-    for (cores, is_unbound, is_bound) in [(count, false, count > 1), (count, true, false), (count + 1, false, false)] {
-        let tarn = Tarn::unstarted().with("TARN_CORES", cores).with("TARN_UNBOUND_CORES", is_unbound).started();
-        // Each core gets a session, and starts threads for blocking work.
-        let mut clients: Vec<_> = (0..cores).map(|_| tarn.connect()).collect();
-        Ledger::create(&mut clients[0], 100);
-        clients[0].batch_execute("CHECKPOINT").unwrap();
-        Web::anonymous(&tarn).with_password("postgres", PASSWORD).sql("SELECT 1");
-        let threads = fs::read_dir(format!("/proc/{}/task", tarn.pid())).unwrap();
-        let statuses = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("status")).ok());
-        let places = statuses.map(|status| (field(&status, "Name:"), field(&status, "Cpus_allowed:")));
-        let (names, masks): (Vec<_>, HashSet<_>) = places.filter(|(_, mask)| *mask != all).unzip();
-        assert!(names.iter().all(|name| name.starts_with("tarn-core-")), "{names:?}");
-        assert_eq!([names.len(), masks.len()], [if is_bound { count as usize } else { 0 }; 2]);
-    }
 }

@@ -264,6 +264,8 @@ fn the_pg_variables_connect_and_tls_is_verified() {
     desk.variables = vec![("PGPORT", port), ("PGSSLMODE", "verify-full".to_owned())];
     let export = ["export", "--query", "SELECT 1"];
     desk.refuses(&export, "PGSSLROOTCERT");
+    desk.variables.push(("PGSSLROOTCERT", key.display().to_string()));
+    desk.refuses(&export, "holds no certificate");
     desk.variables.push(("PGSSLROOTCERT", certificate.display().to_string()));
     desk.refuses(&export, "PGPASSWORD");
     desk.variables.push(("PGPASSWORD", PASSWORD.to_owned()));

@@ -9,8 +9,6 @@ use anyhow::{Context, Result, bail, ensure};
 use postgres::Config;
 use postgres::config::SslMode;
 use rustls_platform_verifier::BuilderVerifierExt;
-use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 /// Also gives the file of certificates to trust.
@@ -72,17 +70,15 @@ pub fn configure(url: Option<&str>, variable: impl Fn(&str) -> Option<String>) -
 pub fn tls(root_certificate: Option<&str>) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
-    let mut roots = RootCertStore::empty();
-    if let Some(file) = root_certificate {
-        let unusable = || format!("cannot use the root certificate {file}");
-        for certificate in CertificateDer::pem_file_iter(file).with_context(unusable)? {
-            roots.add(certificate.with_context(unusable)?).with_context(unusable)?;
-        }
-    } else if let Ok(trusting) = builder.clone().with_platform_verifier() {
-        return Ok(trusting.with_no_client_auth());
-    }
-    // A system with no certificates trusts nobody, but can still reach a server that has no TLS.
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    let trusting = match root_certificate {
+        Some(file) => builder.with_root_certificates(tarn_rpc::read_roots(file.as_ref())?),
+        // A system with no certificates trusts nobody, but can still reach a server that has no TLS.
+        None => match builder.clone().with_platform_verifier() {
+            Ok(trusting) => trusting,
+            Err(_) => builder.with_root_certificates(RootCertStore::empty()),
+        },
+    };
+    Ok(trusting.with_no_client_auth())
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ pub fn thread_cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Applies to the calling thread, which may from now on run on any of the process's processors.
+/// Applies to the calling thread.
 ///
 /// The scheduler lets a waking thread interrupt one that asked for longer slices. Niceness alone does not do that: behind
 /// a busy thread with the usual slices, each of the kernel's steps of a sync would wait for the next tick.
@@ -64,7 +64,6 @@ pub fn set_priority(priority: Priority) {
         Priority::Low => (5, Some(4000)),
         Priority::Lowest => (12, Some(4000)),
     };
-    affinity::unbind();
     // SAFETY: the attributes are plain numbers, for which zero is valid, and the pointer is to them. If a call fails,
     // the thread keeps its priority.
     unsafe {

@@ -19,7 +19,7 @@ pub use client::{Client, Dialer};
 pub use handshake::Credentials;
 pub use network::{Connection, Network, Stream, Tcp, accept_tcp};
 pub use server::Router;
-pub use tls::{Tls, server_config};
+pub use tls::{Tls, read_roots, server_config};
 
 /// A request of type `Q` that is answered with an `A`.
 pub struct Method<Q, A>(&'static str, PhantomData<fn(Q) -> A>);

@@ -21,10 +21,7 @@ pub struct Tls {
 impl Tls {
     /// All three are PEM files. A peer's certificate must come from `authority` and name the host it is reached at.
     pub fn load(certificate: &Path, key: &Path, authority: &Path) -> io::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for root in read_certificates(authority)? {
-            roots.add(root).map_err(|cause| unusable(authority, cause))?;
-        }
+        let roots = read_roots(authority)?;
         let client = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let client = client.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
         let (server, _) = server_config(certificate, key)?;
@@ -55,6 +52,15 @@ pub fn server_config(certificate: &Path, key: &Path) -> io::Result<(ServerConfig
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     Ok((config.map_err(|cause| unusable(certificate, cause))?, own))
+}
+
+/// The authorities in a PEM file, which must hold at least one.
+pub fn read_roots(path: &Path) -> io::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for root in read_certificates(path)? {
+        roots.add(root).map_err(|cause| unusable(path, cause))?;
+    }
+    Ok(roots)
 }
 
 fn provider() -> Arc<crypto::CryptoProvider> {

@@ -28,7 +28,7 @@ use tarn_exec::analytics::{Analytics, Fleet, Job, Results, Rows, Step};
 use tarn_format::DatabaseId;
 use tarn_platform::fair::Share;
 use tarn_platform::runtime::{Priority, set_priority};
-use tarn_platform::{Bucket, fiber};
+use tarn_platform::{Bucket, affinity, fiber};
 use tarn_rpc::Router;
 use tarn_sql::expr::Slot;
 use tarn_txn::View;
@@ -88,6 +88,7 @@ impl Engine {
             .thread_name("tarn-analytics")
             .thread_stack_size(STACK_BYTES)
             .on_thread_start(|| {
+                affinity::unbind();
                 set_priority(Priority::Lowest);
                 context::note_stack_top();
             })

@@ -202,6 +202,10 @@ impl Node {
         });
     }
 
+    pub fn pid(&mut self) -> u32 {
+        self.process().child.id()
+    }
+
     pub fn signal(&mut self, signal: i32) {
         self.process().signal(signal);
     }

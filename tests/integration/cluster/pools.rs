@@ -12,6 +12,7 @@ use super::nodes::{Cluster, Host, TOKEN};
 use super::steady::Steady;
 use crate::commands::{assert_refused, json_of};
 use crate::harness::{PASSWORD, Tarn, ask, stdout_of, tarn_command, wait_until};
+use crate::processors;
 use crate::terraform::Workspace;
 use crate::web::Web;
 
@@ -23,7 +24,11 @@ struct Launching {
 
 impl Launching {
     fn start(services: &[&'static str]) -> Self {
-        let cluster = Cluster::unstarted(services, Host::on_loopback).with("TARN_CORES", 1);
+        Self::with_cores(services, 1)
+    }
+
+    fn with_cores(services: &[&'static str], cores: u32) -> Self {
+        let cluster = Cluster::unstarted(services, Host::on_loopback).with("TARN_CORES", cores);
         let folder = cluster.store().with_file_name("launched");
         let cluster = cluster.with("TARN_LAUNCHER", "local").with("TARN_LAUNCH_DIR", folder.display()).started();
         Self { cluster, folder }
@@ -84,6 +89,15 @@ fn a_pool_grows_under_load_and_shrinks_afterwards_and_no_transaction_fails() {
     assert_eq!([owner(&operator, "ann"), owner(&operator, "bob")], [door.listen(), door.listen()]);
     assert!(pool["node_seconds"].as_u64() > Some(0) && pool["trouble"].is_null(), "{pool}");
     clients.into_iter().for_each(Steady::finish);
+}
+
+#[test]
+fn a_node_launched_beside_others_binds_no_core_to_a_processor() {
+    let mut launching = Launching::with_cores(&["control", "wal", "storage"], processors::count());
+    let operator = launching.cluster.operator();
+    stdout_of(&mut command(&operator, "pool set shared --min 1 --max 1"));
+    await_pool(&operator, "shared", "a node", |pool| pool["nodes"][0]["state"] == "ready");
+    processors::assert_no_child_is_bound(launching.cluster.nodes[0].pid(), 1);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::nodes::{Cluster, Host, REDUNDANT, TOKEN, take_turn};
 use crate::apps::{Lines, Receiver};
 use crate::harness::{PASSWORD, Process, ask, stdout_of, tarn_command, wait_until};
+use crate::processors;
 use crate::replicas::pass_on;
 
 #[test]
@@ -133,6 +134,7 @@ fn cluster_up_starts_every_service_and_cluster_status_lists_them() {
             let table = stdout_of(tarn_command(&[], "cluster").args(status).env("TARN_TOKEN", TOKEN));
             (table.matches(" ready\n").count() == 9 && table.matches("leader").count() == 1).then_some(())
         });
+        processors::assert_no_child_is_bound(process.child.id(), 9);
         process.signal(libc::SIGINT);
         assert!(wait_until("it to stop", || process.child.try_wait().unwrap()).success());
     }

@@ -161,10 +161,8 @@ impl Locker {
             self.table.confirm(self.given.drain(..));
         }
         if self.held.len() > mark {
-            let mut weak = self.weak.lock();
-            let (objects, advisory_held) = (&mut self.objects, &mut self.advisory_held);
+            let (mut weak, objects) = (self.weak.lock(), &mut self.objects);
             let bypassed = self.held.extract_if(mark.., |(target, mode)| {
-                *advisory_held -= usize::from(matches!(target, LockTarget::Advisory(_)));
                 let LockTarget::Object(oid) = *target else { return false };
                 objects.entry(oid).or_default().modes &= !mode.bit(LockScope::Transaction);
                 weak.iter().position(|held| *held == (oid, *mode)).map(|position| weak.swap_remove(position)).is_some()
@@ -174,6 +172,8 @@ impl Locker {
             let request = |mode| Request { pid: self.pid, mode, scope: LockScope::Transaction };
             while self.held.len() > mark {
                 let step = self.held.drain(mark.max(self.held.len().saturating_sub(LOCKS_PER_RELEASE))..);
+                let advisory = step.as_slice().iter().filter(|(target, _)| matches!(target, LockTarget::Advisory(_)));
+                self.advisory_held -= advisory.count();
                 self.table.release(step.map(|(target, mode)| (target, request(mode))));
                 if self.held.len() > mark {
                     tarn_platform::fiber::pause_briefly();
