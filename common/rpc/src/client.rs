@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use crate::server::{CALLS, MAX_OPENING_BYTES};
 use crate::{Credentials, Method, Network, RpcError, Stream, Tunnel, frame};
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// How much longer a call that was sent waits, once its peer is said to have gone.
+const LAST_REPLY_TIME: Duration = Duration::from_millis(250);
 /// Callers wait while this many requests are unsent.
 const MAX_UNSENT: usize = 256;
 
@@ -114,6 +117,31 @@ impl Client {
             }
             Err(self.lost(silence))
         })
+    }
+
+    /// Gives up on the peer once `gone` resolves, but leaves the outcome unknown only if it must: a request may not have
+    /// been sent yet, or a successor at the same address may be about to refuse it.
+    pub async fn call_until<Q, A>(
+        &self,
+        gone: impl Future<Output = ()>,
+        method: Method<Q, A>,
+        request: &Q,
+    ) -> Result<A, RpcError>
+    where
+        Q: Serialize,
+        A: DeserializeOwned,
+    {
+        let (mut gone, cause) = (pin!(gone), "it has gone");
+        let line = tokio::select! {
+            biased;
+            () = &mut gone => return Err(self.unreachable(cause)),
+            line = self.line() => line?,
+        };
+        tokio::select! {
+            biased;
+            answer = self.call_on(&line, method, request) => answer,
+            () = gone.then(|()| tokio::time::sleep(LAST_REPLY_TIME)) => Err(self.lost(cause)),
+        }
     }
 
     async fn call_on<Q, A>(&self, line: &Line, method: Method<Q, A>, request: &Q) -> Result<A, RpcError>

@@ -59,6 +59,25 @@ async fn calls_share_a_connection_and_pass_each_other() {
 }
 
 #[tokio::test]
+async fn a_call_to_a_peer_that_goes_has_an_unknown_outcome_only_if_it_was_sent_and_gets_no_reply() {
+    let frozen = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = dialer(plain(SECRET)).client(&frozen.local_addr().unwrap().to_string());
+    let outcome = client.call_until(tokio::task::yield_now(), WAIT, &()).await;
+    assert!(cause(outcome.unwrap_err()).ends_with("it has gone"));
+
+    let client = dialer(plain(SECRET)).client(&serve(plain(SECRET)).await);
+    client.call(REPEAT, &(0, 0)).await.unwrap();
+    let gone = Notify::new();
+    let (answered, ()) = tokio::join!(biased; client.call_until(gone.notified(), WAIT, &()), async {
+        gone.notify_one();
+        client.call(RELEASE, &()).await.unwrap();
+    });
+    assert_eq!(answered, Ok(()));
+    let unanswered = client.call_until(tokio::task::yield_now(), WAIT, &()).await;
+    assert!(matches!(unanswered, Err(RpcError::Lost { .. })), "{unanswered:?}");
+}
+
+#[tokio::test]
 async fn a_call_that_times_out_has_an_unknown_outcome_and_the_next_one_works() {
     let client = dialer(plain(SECRET)).client(&serve(plain(SECRET)).await);
     client.call(REPEAT, &(0, 0)).await.unwrap();

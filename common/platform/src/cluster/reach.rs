@@ -110,12 +110,7 @@ impl Cluster {
         Q: Serialize,
         A: DeserializeOwned,
     {
-        let client = self.client(holder);
-        tokio::select! {
-            biased;
-            answer = client.call(method, request) => Ok(answer?),
-            () = self.seats.departure(holder.id) => Err(Miss::Unknown(format!("{} has gone", holder.address))),
-        }
+        Ok(self.client(holder).call_until(self.seats.departure(holder.id), method, request).await?)
     }
 
     pub async fn tunnel<Q: Serialize>(&self, holder: &Holder, tunnel: Tunnel<Q>, with: &Q) -> Result<Stream, Miss> {
