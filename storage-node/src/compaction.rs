@@ -15,6 +15,7 @@ use slatedb::manifest::SsTableId;
 use slatedb::{CompactorBuilder, Db, VersionedManifest};
 use tarn_format::DatabaseId;
 use tarn_platform::layout;
+use tokio::sync::watch;
 
 use crate::fold::{MAX_RETRIES, MIN_FILTER_KEYS};
 use crate::retired::Retired;
@@ -59,11 +60,14 @@ impl Goal {
 }
 
 /// Returns when nothing more is due, or after one merge if other databases may be waiting for a turn.
+///
+/// `presence` is dropped after the last write, which for a cancelled compaction is some time after its future.
 pub(crate) async fn compact(
     node: Arc<Node>,
     database: DatabaseId,
     db: Arc<Db>,
     goal: Goal,
+    presence: watch::Receiver<()>,
 ) -> Result<(), StorageError> {
     let _turn = node.compactions.acquire().await;
     let worker = CompactionWorkerOptions {
@@ -92,6 +96,7 @@ pub(crate) async fn compact(
             .with_scheduler_supplier(Arc::new(Scheduler(goal.clone())))
             .with_compaction_filter_supplier(Arc::new(goal.retired.clone()))
             .build(),
+        presence,
     );
     let finished = async {
         let before = db.manifest();
@@ -114,12 +119,15 @@ pub(crate) async fn compact(
 }
 
 /// The compactor's tasks outlive the future that started them, so a cancelled compaction must stop them too.
-struct Running(slatedb::compactor::Compactor);
+struct Running(slatedb::compactor::Compactor, watch::Receiver<()>);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let compactor = self.0.clone();
-        tokio::spawn(async move { compactor.stop().await });
+        let (compactor, presence) = (self.0.clone(), self.1.clone());
+        tokio::spawn(async move {
+            compactor.stop().await.ok();
+            drop(presence);
+        });
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tarn_format::{DatabaseId, Lsn};
 use tarn_platform::log::{Chore, LogError};
 use tarn_platform::{layout, metrics};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::budget::Budget;
@@ -23,6 +23,8 @@ struct Worker {
     /// Each holds at most one task.
     compacting: JoinSet<Result<(), StorageError>>,
     collecting: JoinSet<Result<(), StorageError>>,
+    /// Has a receiver for as long as a compactor may write.
+    compactors: watch::Sender<()>,
     wants_collection: bool,
     wants_full_merge: bool,
     /// If the running compaction merges everything, the last deletion that it takes in.
@@ -38,6 +40,7 @@ pub(crate) async fn work(node: Arc<Node>, database: DatabaseId, mut chores: mpsc
         folder: None,
         compacting,
         collecting,
+        compactors: watch::Sender::new(()),
         wants_collection: false,
         wants_full_merge: false,
         merging_through: None,
@@ -132,7 +135,8 @@ impl Worker {
             goal = if self.merging_through.is_some() { goal.and_rewrite_all(&folder.db) } else { goal };
         }
         if self.compacting.is_empty() && (self.merging_through.is_some() || goal.is_due(&folder.db)) {
-            let compaction = compaction::compact(node.clone(), self.database, folder.db.clone(), goal);
+            let presence = self.compactors.subscribe();
+            let compaction = compaction::compact(node.clone(), self.database, folder.db.clone(), goal, presence);
             self.compacting.spawn_on(compaction, &node.compaction_runtime);
         }
         Ok(())
@@ -157,6 +161,8 @@ impl Worker {
 
     async fn close(&mut self) {
         self.compacting.shutdown().await;
+        // A compactor writes as it stops, and that must not follow an erasure.
+        self.compactors.closed().await;
         self.merging_through = None;
         if let Some(folder) = self.folder.take() {
             folder.close().await;

@@ -6,10 +6,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tarn_format::{Direction, Item, KeyRange, StorageId, key};
 use tarn_platform::log::LogError;
-use tarn_platform::{Log, LogUpkeep};
+use tarn_platform::{Bucket, Log, LogUpkeep, layout};
 use tarn_storage::{Delays, StorageNode};
 
 use crate::branches::FOR_EVER;
+use crate::doomed::Doomed;
 use crate::{DATABASE, Deployment, SOON, TABLE, assert_holds};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -87,6 +88,29 @@ async fn a_dropped_table_whose_compaction_was_cut_short_goes_with_the_next_fold(
     assert!(tarn.checkpoint().await.size_bytes < 200_000);
     tarn.log.release(DATABASE, tarn.epoch).await.unwrap();
     tarn.wait_until_smaller(DATABASE, 200_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_database_dropped_during_a_compaction_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut tarn = Deployment::start(&folder).await;
+    let (store, delay) = (Doomed::new(tarn.bucket.store()), 25 * SOON);
+    let (bucket, delays) = (Bucket::over(store.clone()), Delays { deletion: SOON, close: 10 * SOON });
+    tarn.storage = Some(StorageNode::start(tarn.log.clone(), bucket, delays).unwrap());
+    let run = tarn.upload(1, TABLE, 20_000).await;
+    tarn.commit(&[Item::Run(run)]).await;
+    tarn.checkpoint().await;
+    store.delay_writes(layout::base(DATABASE).join("compactions"), delay);
+    tarn.commit(&[Item::Retire(TABLE)]).await;
+    tarn.checkpoint().await;
+    // The first three writes start the compactor, and the fourth comes from a task of its own.
+    for _ in 0..4 {
+        store.slowed.notified().await;
+    }
+    tarn.log.drop_stream(DATABASE).await.unwrap();
+    tarn.wait_until_smaller(DATABASE, 1).await;
+    tokio::time::sleep(2 * delay).await;
+    assert_eq!(tarn.objects("").await, []);
 }
 
 #[tokio::test(flavor = "multi_thread")]

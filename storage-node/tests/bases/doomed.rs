@@ -1,8 +1,9 @@
-//! A store that stops for good at a chosen write, as the process that uses it would in a crash.
+//! A store that stops for good at a chosen write, as the process that uses it would in a crash, or is slow in one folder.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -18,11 +19,19 @@ pub struct Doomed {
     inner: Arc<dyn ObjectStore>,
     writes_left: AtomicI64,
     pub died: Notify,
+    slow: OnceLock<(Path, Duration)>,
+    /// A write to the slow folder has begun.
+    pub slowed: Notify,
 }
 
 impl Doomed {
     pub fn new(inner: Arc<dyn ObjectStore>) -> Arc<Self> {
-        Arc::new(Self { inner, writes_left: i64::MAX.into(), died: Notify::new() })
+        let (died, slowed) = (Notify::new(), Notify::new());
+        Arc::new(Self { inner, writes_left: i64::MAX.into(), died, slow: OnceLock::new(), slowed })
+    }
+
+    pub fn delay_writes(&self, folder: Path, delay: Duration) {
+        self.slow.set((folder, delay)).unwrap();
     }
 
     pub fn die_after(&self, writes: i64) {
@@ -42,6 +51,10 @@ impl ObjectStore for Doomed {
         if self.writes_left.fetch_sub(1, Ordering::Relaxed) <= 0 {
             self.died.notify_one();
             std::future::pending::<()>().await;
+        }
+        if let Some((_, delay)) = self.slow.get().filter(|(folder, _)| path.prefix_matches(folder)) {
+            self.slowed.notify_one();
+            tokio::time::sleep(*delay).await;
         }
         self.inner.put_opts(path, payload, options).await
     }
