@@ -29,7 +29,7 @@ install-provider: build
 	@tools/install-provider "$(CARGO_TARGET_DIR)/release/terraform-provider-tarn"
 
 test: build-tools test-tools
-	"$(TARN_TEST_TOOLS)/bin/cargo-nextest" nextest run --locked --workspace
+	"$(TARN_TEST_TOOLS)/bin/cargo-nextest" nextest run --locked --workspace $(if $(TARN_TEST_SEEDS),--profile seeds)
 
 # One after the other, also under `make -j`.
 bench:

@@ -1,7 +1,7 @@
 //! A throw-away cluster on a folder bucket. Each process has an address of its own, and keeps it across restarts.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fs, process};
 
@@ -31,11 +31,10 @@ pub struct Host {
 }
 
 impl Host {
-    /// An address that no other test has, so its ports are free.
+    /// An address that no other test has, so its ports are free. Clusters take turns, so it is free again 254 later.
     pub fn on_loopback() -> Self {
-        static TAKEN: AtomicU8 = AtomicU8::new(1);
-        let (number, pid) = (TAKEN.fetch_add(1, Ordering::Relaxed), process::id());
-        assert!(number < u8::MAX);
+        static TAKEN: AtomicU32 = AtomicU32::new(0);
+        let (number, pid) = (TAKEN.fetch_add(1, Ordering::Relaxed) % 254 + 1, process::id());
         Self { ip: format!("127.{}.{}.{number}", pid / 256 % 255 + 1, pid % 256), launcher: Vec::new() }
     }
 }
